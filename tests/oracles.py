@@ -2,7 +2,8 @@
 
 Nothing here comes from cupyops, and each formula takes another route than the library's: band matrices for
 LRN, SciPy's special functions and distances, an index table for the adder's patches. An oracle has the
-signature of the function that it checks and returns an `Exact`, for `assert_close`.
+signature of the function that it checks and returns an `Exact`, for `assert_close`; `check` does
+both on a backend.
 """
 
 import math
@@ -300,3 +301,70 @@ def adder_conv2d_grad_weight(grad_output, x, weight, *geometry, eta=None, **opti
 adder_conv1d = adder_conv2d
 adder_conv1d_grad_input = adder_conv2d_grad_input
 adder_conv1d_grad_weight = adder_conv2d_grad_weight
+
+
+def each(results):
+    """The results of a call as a tuple, whether it has one or two."""
+    return results if type(results) is tuple else (results,)
+
+
+def place(put, arguments):
+    """Keyword arguments, with `put` applied to each array."""
+    return {key: put(value) if isinstance(value, np.ndarray) else value for key, value in arguments.items()}
+
+
+def run(backend, function, *args, **kwargs):
+    """Call a function on a backend, with NumPy arrays in and out."""
+    args = place(backend.put, dict(enumerate(args))).values()
+    results = function(*args, **place(backend.put, kwargs))
+    return tuple(map(backend.get, results)) if isinstance(results, tuple) else backend.get(results)
+
+
+def assert_right(results, function, *args, **kwargs):
+    """Hold the NumPy results of a call to the oracle of the function's name."""
+    oracle = globals()[function.__name__]
+    for actual, exact in zip(each(results), each(oracle(*args, **kwargs)), strict=True):
+        assert_close(actual, exact)
+
+
+def check(backend, function, *args, **kwargs):
+    """`run`, then `assert_right`; returns the results."""
+    results = run(backend, function, *args, **kwargs)
+    assert_right(results, function, *args, **kwargs)
+    return results
+
+
+# One small call of every public function; tuples are the shapes of arrays.
+_MAPS = (2, 4, 5, 6)
+_PAIR = {"x": _MAPS, "target": _MAPS}
+_CONV1D = {"x": (2, 4, 6), "weight": (3, 4, 3), "padding": 1}
+_CONV2D = {"x": _MAPS, "weight": (3, 4, 3, 3), "padding": 1}
+_ROWS = {"a": (2, 5, 7), "b": (2, 3, 7)}
+EXAMPLES = {
+    "lrn": {"x": _MAPS, "alpha": 2.0},
+    "lrn_grad": {"grad_output": _MAPS, "x": _MAPS, "alpha": 2.0},
+    "logsigmoid": {"x": _MAPS},
+    "logsigmoid_grad": {"grad_output": _MAPS, "x": _MAPS},
+    "smooth_l1_loss": {**_PAIR, "reduction": "none"},
+    "smooth_l1_loss_grad": {"grad_output": _MAPS, **_PAIR, "reduction": "none"},
+    "smooth_l1_loss_and_grad": {**_PAIR, "reduction": "sum"},
+    "huber_loss": {**_PAIR, "delta": 0.5},
+    "huber_loss_grad": {"grad_output": (), **_PAIR, "delta": 0.5},
+    "huber_loss_and_grad": {**_PAIR, "delta": 0.5},
+    "adder_conv1d": {**_CONV1D, "bias": (3,)},
+    "adder_conv1d_grad_input": {"grad_output": (2, 3, 6), **_CONV1D},
+    "adder_conv1d_grad_weight": {"grad_output": (2, 3, 6), **_CONV1D},
+    "adder_conv2d": {**_CONV2D, "bias": (3,)},
+    "adder_conv2d_grad_input": {"grad_output": (2, 3, 5, 6), **_CONV2D},
+    "adder_conv2d_grad_weight": {"grad_output": (2, 3, 5, 6), **_CONV2D, "eta": 0.2},
+    "l1_cdist": _ROWS,
+    "l1_cdist_grad": {"grad_output": (2, 5, 3), **_ROWS},
+}
+
+
+def example(name, dtype="float32", *, seed=0):
+    """The keyword arguments of a function's entry in `EXAMPLES`, with seeded arrays."""
+    return {
+        key: normal(value, dtype, seed=[seed, position]) if isinstance(value, tuple) else value
+        for position, (key, value) in enumerate(EXAMPLES[name].items())
+    }
