@@ -27,7 +27,7 @@ def draw(results: Results, path: Path) -> bool:
     }
     if not shown:
         return False
-    figure = Figure((10, 3.6), layout="constrained")
+    figure = Figure((11, 3.8), layout="constrained")
     axes = figure.subplots()
     width = 0.88 / len(COLOURS)
     for slot, (contender, colour) in enumerate(COLOURS.items()):
