@@ -1,0 +1,94 @@
+"""The one description of an operator, from which every array library is served."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from cupyops import _dtypes
+from cupyops._arrays import Array, Operand
+
+Settings = tuple[Any, ...]  # the checked arguments that are not arrays; hashable
+OPERATORS: dict[str, "Operator"] = {}
+
+
+class Framework(Protocol):
+    """What gradient and batching rules may use of PyTorch or JAX, besides arithmetic and indexing."""
+
+    xp: Any  # torch or jax.numpy
+
+    def call(self, operator: "Operator", arrays: Sequence[Any], settings: Settings) -> Any: ...
+
+    def dtype(self, array: Any) -> str: ...
+
+    def cast(self, array: Any, dtype: str) -> Any: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    name: str
+    arrays: tuple[str, ...]  # the names of the array arguments
+    settings: tuple[str, ...]  # each as "type name", in the types of PyTorch's schemas
+
+    # (*operands, *settings) -> a dense Array for each result; raises for shapes that do not fit
+    results: Callable[..., tuple[Array, ...]]
+    # (planner, *results, *operands, *settings): adds the launches; a result may have any strides
+    plan: Callable[..., None]
+    # (*results, *arrays, *settings): fills NumPy results, which overlap no input
+    reference: Callable[..., None]
+    # (framework, wanted, *grad_outputs, *arrays, *settings) -> a gradient or None for each array.
+    # The framework sums a gradient over broadcast axes and casts it. No rule: differentiating raises.
+    gradient: Callable[..., tuple[Any, ...]] | None = None
+    # (framework, mapped, *arrays, *settings) -> the results for a batch along the first axis of the
+    # mapped arrays. No rule, or None from it: one call for each item.
+    batched: Callable[..., Any] | None = None
+
+    result_count: int = 1
+    optional: tuple[str, ...] = ()  # arrays that may be None
+    constants: tuple[str, ...] = ()  # arrays that must not ask for a gradient
+    pointwise: bool = False  # the result may lie exactly on an input
+    # (wanted, *settings) -> whether a wanted gradient is normalised, which cancels a loss scale
+    cancels_loss_scale: Callable[..., bool] | None = None
+
+    def __post_init__(self) -> None:
+        OPERATORS[self.name] = self
+
+    def resolve(
+        self, operands: Sequence[Operand], settings: Settings, out: Array | None = None
+    ) -> tuple[Array, ...]:
+        """Check a call, and describe its results."""
+        for name, operand in zip(self.arrays, operands, strict=True):
+            if operand is None and name not in self.optional:
+                raise TypeError(f"{name} must be an array, not None")
+            if isinstance(operand, Array) and operand.dtype not in _dtypes.ITEMSIZE:
+                raise TypeError(
+                    f"{name} has dtype {operand.dtype}; it must be one of {_dtypes.FLOATS}, an integer or bool"
+                )
+        results = self.results(*operands, *settings)
+        if out is None:
+            return results
+        if out.shape != results[0].shape:
+            raise ValueError(f"out must have the result's shape {results[0].shape}, not {out.shape}")
+        if out.dtype != results[0].dtype:
+            raise TypeError(f"out must have the result's dtype {results[0].dtype}, not {out.dtype}")
+        if out.may_overlap_itself():
+            raise ValueError(f"out overlaps itself (shape {out.shape}, strides {out.strides}); pass a copy")
+        return (out,)
+
+    def check_wanted(self, wanted: Sequence[bool]) -> None:
+        for name, asks in zip(self.arrays, wanted, strict=True):
+            if asks and name in self.constants:
+                raise ValueError(
+                    f"{name} is a constant and gets no gradient; detach it, or stop its gradient"
+                )
+
+    def backward(
+        self,
+        framework: Framework,
+        wanted: Sequence[bool],
+        grad_outputs: Sequence[Any],
+        arrays: Sequence[Any],
+        settings: Settings,
+    ) -> tuple[Any, ...]:
+        if self.gradient is None:
+            raise NotImplementedError(f"cupyops has no derivative of {self.name}, which is itself a gradient")
+        return self.gradient(framework, wanted, *grad_outputs, *arrays, *settings)

@@ -1,0 +1,109 @@
+"""The descriptions of the adder convolution and its two gradients, in one or two dimensions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from cupyops._arguments import array, check_grad_output
+from cupyops._arrays import Array, Operand, Shape, compute_type, dense, gradient_like, shape_of
+from cupyops._operator import Framework, Operator
+from cupyops._ops.adder import plan, reference
+from cupyops._ops.adder.geometry import windows
+
+_SETTINGS = ("int[] stride", "int[] padding", "bool same", "int[] dilation", "int groups", "float? eta")
+_GRAD_ARRAYS = ("grad_output", "x", "weight")
+
+
+def _results(
+    x: Operand,
+    weight: Operand,
+    bias: Operand,
+    stride: Shape,
+    padding: Shape,
+    same: bool,
+    dilation: Shape,
+    groups: int,
+    eta: float | None,
+) -> tuple[Array]:
+    rank = len(stride)
+    spatial = "length" if rank == 1 else "height, width"
+    x_axes, weight_axes = f"([batch,] channels, {spatial})", f"(filters, channels / groups, {spatial})"
+    x, weight = array("x", x, x_axes), array("weight", weight, weight_axes)
+    if x.ndim not in (rank + 1, rank + 2):
+        raise ValueError(f"x must have shape {x_axes}, not {x.shape}")
+    if weight.ndim != rank + 2 or any(taps == 0 for taps in weight.shape[2:]):
+        raise ValueError(f"weight must have shape {weight_axes}, with at least one tap, not {weight.shape}")
+
+    filters, channels = weight.shape[0], x.shape[-rank - 1]
+    if filters % groups != 0:
+        raise ValueError(f"groups must divide the {filters} filters of weight; {groups} does not")
+    if channels != weight.shape[1] * groups:
+        raise ValueError(
+            f"x has {channels} channels, but weight of shape {weight.shape} with groups={groups} "
+            f"takes {weight.shape[1] * groups}"
+        )
+    if bias is not None and shape_of(bias) != (filters,):
+        raise ValueError(
+            f"bias must be None or an array of shape ({filters},), not of shape {shape_of(bias)}"
+        )
+
+    outputs = [window.outputs for window in windows(x.shape, weight.shape, stride, padding, same, dilation)]
+    if any(count < 1 for count in outputs):
+        raise ValueError(
+            f"weight of shape {weight.shape} with dilation {dilation} does not fit in x of shape {x.shape} "
+            f"with padding {padding}; pad more"
+        )
+    return (dense((*x.shape[: -rank - 1], filters, *outputs), compute_type(x, weight, bias), x.order),)
+
+
+def _grad_input_results(grad_output: Operand, x: Operand, weight: Operand, *settings: Any) -> tuple[Array]:
+    check_grad_output(grad_output, _results(x, weight, None, *settings)[0].shape)
+    return (gradient_like(x, grad_output, weight),)
+
+
+def _grad_weight_results(grad_output: Operand, x: Operand, weight: Operand, *settings: Any) -> tuple[Array]:
+    check_grad_output(grad_output, _results(x, weight, None, *settings)[0].shape)
+    return (gradient_like(weight, grad_output, x),)
+
+
+def _gradient(
+    framework: Framework, wanted: Sequence[bool], g: Any, x: Any, weight: Any, bias: Any, *settings: Any
+) -> tuple[Any, Any, Any]:
+    channel_axis = g.ndim - weight.ndim + 1
+    return (
+        framework.call(ADDER_GRAD_INPUT, (g, x, weight), settings) if wanted[0] else None,
+        framework.call(ADDER_GRAD_WEIGHT, (g, x, weight), settings) if wanted[1] else None,
+        g.sum(tuple(axis for axis in range(g.ndim) if axis != channel_axis)) if wanted[2] else None,
+    )
+
+
+def _cancels_loss_scale(wanted: Sequence[bool], *settings: Any) -> bool:
+    return wanted[1] and settings[-1] is not None
+
+
+ADDER = Operator(
+    "adder_conv",
+    ("x", "weight", "bias"),
+    _SETTINGS,
+    _results,
+    plan.forward,
+    reference.forward,
+    _gradient,
+    optional=("bias",),
+    cancels_loss_scale=_cancels_loss_scale,
+)
+ADDER_GRAD_INPUT = Operator(
+    "adder_conv_grad_input",
+    _GRAD_ARRAYS,
+    _SETTINGS,
+    _grad_input_results,
+    plan.grad_input,
+    reference.grad_input,
+)
+ADDER_GRAD_WEIGHT = Operator(
+    "adder_conv_grad_weight",
+    _GRAD_ARRAYS,
+    _SETTINGS,
+    _grad_weight_results,
+    plan.grad_weight,
+    reference.grad_weight,
+)

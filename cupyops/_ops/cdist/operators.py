@@ -1,0 +1,48 @@
+"""The descriptions of the L1 distance and of its gradient for either side."""
+
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import Any
+
+from cupyops._arguments import array, check_grad_output
+from cupyops._arrays import Array, Operand, compute_type, dense, gradient_like
+from cupyops._operator import Framework, Operator
+from cupyops._ops.cdist import plan, reference
+
+
+def _results(a: Operand, b: Operand) -> tuple[Array]:
+    a, b = array("a", a, "(..., P, K)"), array("b", b, "(..., R, K)")
+    pairs = list(zip_longest(reversed(a.shape[:-2]), reversed(b.shape[:-2]), fillvalue=1))
+    if (
+        min(a.ndim, b.ndim) < 2
+        or a.shape[-1] != b.shape[-1]
+        or any(m != n and m != 1 and n != 1 for m, n in pairs)
+    ):
+        raise ValueError(
+            "a and b must have shapes (..., P, K) and (..., R, K) whose leading axes broadcast, "
+            f"not {a.shape} and {b.shape}"
+        )
+    leading = [n if m == 1 else m for m, n in reversed(pairs)]
+    return (dense((*leading, a.shape[-2], b.shape[-2]), compute_type(a, b)),)
+
+
+def _grad_results(grad_output: Operand, a: Operand, b: Operand, of_b: bool) -> tuple[Array]:
+    check_grad_output(grad_output, _results(a, b)[0].shape)
+    return (gradient_like(b if of_b else a, grad_output, a, b),)
+
+
+def _gradient(framework: Framework, wanted: Sequence[bool], g: Any, a: Any, b: Any) -> tuple[Any, ...]:
+    return tuple(
+        framework.call(CDIST_GRAD, (g, a, b), (of_b,)) if wanted[of_b] else None for of_b in (False, True)
+    )
+
+
+CDIST = Operator("l1_cdist", ("a", "b"), (), _results, plan.distances, reference.distances, _gradient)
+CDIST_GRAD = Operator(
+    "l1_cdist_grad",
+    ("grad_output", "a", "b"),
+    ("bool of_b",),
+    _grad_results,
+    plan.gradient,
+    reference.gradient,
+)

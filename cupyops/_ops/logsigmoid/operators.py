@@ -1,0 +1,46 @@
+"""The descriptions of logsigmoid and its gradient."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from cupyops import _dtypes
+from cupyops._arguments import check_grad_output
+from cupyops._arrays import Array, Operand, gradient_like, shape_of
+from cupyops._operator import Framework, Operator
+from cupyops._ops.logsigmoid import plan, reference
+
+
+def _results(x: Operand) -> tuple[Array]:
+    return _grad_results(None, x)
+
+
+def _grad_results(grad_output: Operand, x: Operand) -> tuple[Array]:
+    check_grad_output(grad_output, shape_of(x))
+    return (gradient_like(x, grad_output),)
+
+
+def _gradient(framework: Framework, wanted: Sequence[bool], g: Any, x: Any) -> tuple[Any]:
+    return (framework.call(LOGSIGMOID_GRAD, (g, x), ()),)
+
+
+def _second_gradient(framework: Framework, wanted: Sequence[bool], h: Any, g: Any, x: Any) -> tuple[Any, Any]:
+    """sigmoid(x) * sigmoid(-x) keeps both tails, where s * (1 - s) loses one."""
+    if not isinstance(x, float):
+        x = framework.cast(x, _dtypes.widen(framework.dtype(h)))
+    by_g = framework.call(LOGSIGMOID_GRAD, (h, x), ())
+    return by_g, framework.call(LOGSIGMOID_GRAD, (-g * by_g, -x), ()) if wanted[1] else None
+
+
+LOGSIGMOID = Operator(
+    "logsigmoid", ("x",), (), _results, plan.logsigmoid, reference.logsigmoid, _gradient, pointwise=True
+)
+LOGSIGMOID_GRAD = Operator(
+    "logsigmoid_grad",
+    ("grad_output", "x"),
+    (),
+    _grad_results,
+    plan.logsigmoid_grad,
+    reference.logsigmoid_grad,
+    _second_gradient,
+    pointwise=True,
+)

@@ -1,0 +1,111 @@
+"""The descriptions of the loss, its gradient, and both at once."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from cupyops import _dtypes
+from cupyops._arguments import check_grad_output
+from cupyops._arrays import Array, Operand, compute_type, dense, gradient_like, like, result_type, shape_of
+from cupyops._operator import Framework, Operator
+from cupyops._ops.losses import plan, reference
+from cupyops._ops.losses.formula import reduction_factor, slopes
+
+_SETTINGS = ("float threshold", "bool huber", "str reduction")
+_ARRAYS = ("grad_output", "x", "target", "weight")
+
+
+def _results(x: Operand, target: Operand, weight: Operand, *settings: Any) -> tuple[Array]:
+    shape = shape_of(x)
+    for name, other in (("target", shape_of(target)), ("weight", shape_of(weight))):
+        pairs = zip(reversed(other), reversed(shape), strict=False)
+        if len(other) > len(shape) or any(theirs != ours and theirs != 1 for theirs, ours in pairs):
+            raise ValueError(f"{name} of shape {other} must broadcast to the shape of x, {shape}")
+    if settings[-1] == "none":
+        return (like(x, result_type(x, target, weight)),)
+    return (dense((), compute_type(x, target, weight)),)
+
+
+def _both_results(
+    grad_output: Operand, x: Operand, target: Operand, weight: Operand, *settings: Any
+) -> tuple[Array, Array]:
+    (loss,) = _results(x, target, weight, *settings)
+    check_grad_output(grad_output, loss.shape)
+    return loss, gradient_like(x, grad_output, target, weight)
+
+
+def _grad_results(*arguments: Any) -> tuple[Array]:
+    return _both_results(*arguments)[1:]
+
+
+def _widened(framework: Framework, dtype: str, *arrays: Any) -> list[Any]:
+    dtypes = [framework.dtype(array) for array in arrays if hasattr(array, "shape")]
+    wide = _dtypes.widen(_dtypes.promote(dtype, *dtypes))
+    return [framework.cast(array, wide) if hasattr(array, "shape") else array for array in arrays]
+
+
+def _gradient(
+    framework: Framework, wanted: Sequence[bool], g: Any, x: Any, target: Any, weight: Any, *settings: Any
+) -> tuple[Any, Any, None]:
+    # The target's gradient must not be rounded to x's type before it is summed or widened.
+    if wanted[1] and hasattr(x, "shape") and (x.dtype != target.dtype or x.shape != target.shape):
+        (x,) = _widened(framework, framework.dtype(target), x)
+    by_x = framework.call(LOSS_GRAD, (g, x, target, weight), settings)
+    return by_x, -by_x if wanted[1] else None, None
+
+
+def _second_gradient(
+    framework: Framework,
+    wanted: Sequence[bool],
+    h: Any,
+    g: Any,
+    x: Any,
+    target: Any,
+    weight: Any,
+    *settings: Any,
+) -> tuple[Any, Any, Any, None]:
+    threshold, huber, reduction = settings
+    h, g, x, target, weight = _widened(framework, framework.dtype(h), h, g, x, target, weight)
+    h = h * reduction_factor(reduction, math.prod(h.shape))
+    by_g = (
+        framework.call(LOSS_GRAD, (h, x, target, weight), (threshold, huber, "none")) if wanted[0] else None
+    )
+    if not (wanted[1] or wanted[2]):
+        return by_g, None, None, None
+    threshold, inner, _ = slopes(threshold, huber, framework.dtype(h))
+    curved = inner * h * g * (1.0 if weight is None else weight)
+    by_x = framework.xp.where(abs(x - target) < threshold, curved, 0.0)
+    return by_g, by_x, -by_x, None
+
+
+def _both_gradient(
+    framework: Framework, wanted: Sequence[bool], of_loss: Any, of_grad: Any, g: Any, *rest: Any
+) -> tuple[Any, ...]:
+    first = (None, *_gradient(framework, wanted[1:], of_loss, *rest))
+    second = _second_gradient(framework, wanted, of_grad, g, *rest)
+    return tuple(b if a is None or b is None else a + b for a, b in zip(first, second, strict=True))
+
+
+_TRAITS: dict[str, Any] = {"optional": ("weight",), "constants": ("weight",), "pointwise": True}
+LOSS = Operator("loss", _ARRAYS[1:], _SETTINGS, _results, plan.loss, reference.loss, _gradient, **_TRAITS)
+LOSS_GRAD = Operator(
+    "loss_grad",
+    _ARRAYS,
+    _SETTINGS,
+    _grad_results,
+    plan.loss_grad,
+    reference.loss_grad,
+    _second_gradient,
+    **_TRAITS,
+)
+LOSS_AND_GRAD = Operator(
+    "loss_and_grad",
+    _ARRAYS,
+    _SETTINGS,
+    _both_results,
+    plan.loss_and_grad,
+    reference.loss_and_grad,
+    _both_gradient,
+    result_count=2,
+    **_TRAITS,
+)

@@ -1,0 +1,67 @@
+"""The descriptions of LRN and its gradient."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from cupyops import _dtypes
+from cupyops._arguments import check_grad_output
+from cupyops._arrays import Array, Operand, gradient_like, shape_of
+from cupyops._operator import Framework, Operator
+from cupyops._ops.lrn import plan, reference
+
+_SETTINGS = ("int before", "int after", "float factor", "float beta", "float k", "int axis")
+
+
+def _results(x: Operand, *settings: Any) -> tuple[Array]:
+    return _grad_results(None, x, *settings)
+
+
+def _grad_results(grad_output: Operand, x: Operand, *settings: Any) -> tuple[Array]:
+    shape, axis = shape_of(x), settings[-1]
+    if not -len(shape) <= axis < len(shape):
+        raise ValueError(f"axis {axis} is out of range for x of shape {shape}; it must name the channels")
+    check_grad_output(grad_output, shape)
+    return (gradient_like(x, grad_output),)
+
+
+def _gradient(framework: Framework, wanted: Sequence[bool], g: Any, x: Any, *settings: Any) -> tuple[Any]:
+    return (framework.call(LRN_GRAD, (g, x), settings),)
+
+
+def _second_gradient(
+    framework: Framework, wanted: Sequence[bool], h: Any, g: Any, x: Any, *settings: Any
+) -> tuple[Any, Any]:
+    """The derivatives of sum(h * lrn_grad(g, x)), in the framework's own operators."""
+    before, after, factor, beta, k, axis = settings
+    xp, dtype = framework.xp, _dtypes.widen(framework.dtype(h))
+    h, x = framework.cast(h, dtype), framework.cast(x, dtype)
+
+    def window(values: Any, before: int, after: int) -> Any:
+        values = total = xp.moveaxis(values, axis, 0)
+        for shift in range(1, min(max(before, after) + 1, values.shape[0])):
+            zeros = xp.zeros_like(values[:shift])
+            if shift <= before:
+                total = total + xp.concatenate([zeros, values[:-shift]])
+            if shift <= after:
+                total = total + xp.concatenate([values[shift:], zeros])
+        return xp.moveaxis(total, 0, axis)
+
+    base = k + factor * window(x * x, before, after)
+    scale = base**-beta
+    slope = -2 * factor * beta * scale / base  # of the scale, against half the sum of squares
+    moved = window(h * x, before, after)
+    curved = g * slope * (h - 2 * factor * (beta + 1) * moved * x / base)
+    by_x = g * slope * moved + h * window(g * slope * x, after, before) + x * window(curved, after, before)
+    return h * scale + x * slope * moved, by_x
+
+
+LRN = Operator("lrn", ("x",), _SETTINGS, _results, plan.lrn, reference.lrn, _gradient)
+LRN_GRAD = Operator(
+    "lrn_grad",
+    ("grad_output", "x"),
+    _SETTINGS,
+    _grad_results,
+    plan.lrn_grad,
+    reference.lrn_grad,
+    _second_gradient,
+)

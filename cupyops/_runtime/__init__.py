@@ -1,0 +1,1 @@
+"""From a plan to running kernels. Only `compiler` and `program` import CuPy."""

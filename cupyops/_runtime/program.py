@@ -1,0 +1,71 @@
+"""A checked, planned and compiled call, ready to launch on any pointers."""
+
+from collections.abc import Sequence
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cupyops._arrays import Array, Operand
+from cupyops._operator import Operator, Settings
+from cupyops._ops.planning import Hazards, make_plan
+from cupyops._runtime import compiler
+from cupyops._runtime.plan import NULL
+
+cupy = compiler.cupy
+CACHED_PROGRAMS = 1024  # for each library
+_current_device = cupy.cuda.runtime.getDevice
+
+
+class Stream(NamedTuple):
+    """Another library's stream, as CuPy's launcher takes it."""
+
+    ptr: int
+
+
+class Program:
+    def __init__(
+        self,
+        operator: Operator,
+        operands: Sequence[Operand],
+        settings: Settings,
+        results: Sequence[Array],
+        device: int,
+        through_temporary: bool = False,
+    ) -> None:
+        plan = make_plan(
+            operator, operands, settings, results, compiler.describe_gpu(device), through_temporary
+        )
+        self.device = device
+        self.workspace = plan.workspace
+        self.hazards = Hazards(operator, operands, results[0])
+        self._temporaries = plan.temporaries
+        # These follow the pointers in one list, from which each launch picks its arguments.
+        self._constants = [_by_value(launch.parameters) for launch in plan.launches] + [0]
+        self._launches = [
+            (
+                compiler.load(launch.kernel, device),
+                (launch.blocks,),
+                (launch.threads,),
+                itemgetter(position + NULL, *launch.buffers),
+                launch.shared,
+            )
+            for position, launch in enumerate(plan.launches, -len(plan.launches))
+        ]
+
+    def run(self, pointers: list[int], workspace: int, stream: Stream | None) -> None:
+        """Launch on the addresses of the arguments and results; on CuPy's stream unless given another."""
+        if _current_device() != self.device:
+            with cupy.cuda.Device(self.device):
+                return self.run(pointers, workspace, stream)
+        if self._temporaries:
+            pointers = pointers + [workspace + offset for offset in self._temporaries]
+        values = pointers + self._constants
+        for function, grid, block, pick, shared in self._launches:
+            function(grid, block, pick(values), shared, stream)
+        return None
+
+
+def _by_value(struct: bytes) -> Any:
+    """CuPy passes a NumPy array of one element by value. Wrapping it here saves a microsecond a launch."""
+    return cupy.cuda.function.CNumpyArray(np.frombuffer(struct, f"V{len(struct)}"))
