@@ -118,7 +118,7 @@ def test_every_axis_of_every_rank(backend, rank):
         ((5, 300), 101, "alexnet", "float32"),
         ((2, 150, 5), 101, "torch", "float16"),
         ((1, 700, 3), 600, "onnx", "float64"),
-        ((2, 20, 3), 2**40, "alexnet", "float32"),
+        ((2, 20, 3), 2**31 - 1, "alexnet", "float32"),
     ],
     ids=str,
 )

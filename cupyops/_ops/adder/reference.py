@@ -1,0 +1,145 @@
+"""The adder convolution in NumPy, over blocks of unfolded patches.
+
+Terms have the axes (group, filter, tap, position). A tap runs over a group's channels and the kernel, and a
+position over the batch and the output's pixels.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from cupyops._arrays import Shape, dense
+from cupyops._ops.adder.geometry import Window, windows
+from cupyops._ops.cdist.reference import absolute_difference
+from cupyops._ops.chunks import compute_type, cuts, sum_terms
+
+_UNFOLDED = 2**19  # elements in a block of patches
+
+
+def forward(out: np.ndarray, x: np.ndarray, weight: np.ndarray, bias: Any, *settings: Any) -> None:
+    """bias - sum |x - w|"""
+    layer = _Layer(compute_type(out), x, weight, *settings)
+    out[...] = 0 if bias is None else bias.reshape(-1, *(1,) * len(layer.windows))
+    for block in layer.blocks():
+        patches, filters, y = block.patches(), block.filters(), block.of_output(out)
+        distances = np.empty((*filters.shape[:2], 1, patches.shape[3]), layer.dtype)
+        sum_terms(layer.dtype, distances, absolute_difference, patches, filters)
+        y -= distances.reshape(y.shape)
+
+
+def grad_input(out: np.ndarray, grad_output: Any, x: np.ndarray, weight: np.ndarray, *settings: Any) -> None:
+    """sum grad_output * clip(w - x, -1, 1)"""
+    layer = _Layer(compute_type(out, grad_output, x, weight), x, weight, *settings)
+    total = np.zeros_like(out, layer.dtype)
+    for block in layer.blocks():
+        patches = block.patches()
+        by_patch = np.empty_like(patches)
+        sum_terms(layer.dtype, by_patch, _pull, block.gradients(grad_output), patches, block.filters())
+        for pixels, taps in block.overlaps(total, by_patch):
+            pixels += taps
+    out[...] = total
+
+
+def grad_weight(out: np.ndarray, grad_output: Any, x: np.ndarray, weight: np.ndarray, *settings: Any) -> None:
+    """sum grad_output * (x - w), multiplied out into a matrix product"""
+    layer = _Layer(compute_type(out, grad_output, x, weight), x, weight, *settings)
+    total = np.zeros(out.shape, layer.dtype)
+    for block in layer.blocks():
+        g, part = block.gradients(grad_output)[:, :, 0], block.of_weight(total)
+        sums = g @ block.patches()[:, 0].mT
+        sums -= g.sum(2, keepdims=True) * block.filters()[..., 0]
+        part += sums.reshape(part.shape)
+    if layer.eta is not None:
+        flat = total.ravel()
+        norm = np.sqrt(np.einsum("i,i", flat, flat, dtype=np.float64))
+        total *= layer.eta * math.sqrt(total.size) / np.maximum(norm, 1e-12)
+    out[...] = total
+
+
+def _pull(g: np.ndarray, x: np.ndarray, w: np.ndarray) -> np.ndarray:
+    d = w - x
+    return np.multiply(d.clip(-1, 1, out=d), g, out=d)
+
+
+class _Layer:
+    def __init__(
+        self,
+        dtype: type,
+        x: np.ndarray,
+        weight: np.ndarray,
+        stride: Shape,
+        padding: Shape,
+        same: bool,
+        dilation: Shape,
+        groups: int,
+        eta: float | None,
+    ) -> None:
+        self.dtype, self.x, self.weight, self.groups, self.eta = dtype, x, weight, groups, eta
+        self.windows = windows(x.shape, weight.shape, stride, padding, same, dilation)
+        self.batch = x.shape[: -len(stride) - 1]
+        self.outputs = tuple(window.outputs for window in self.windows)
+
+    def grouped(self, image: np.ndarray) -> np.ndarray:
+        """A view of an input or output as (group, channel, batch, *pixels)."""
+        image = image if self.batch else image[None]
+        batch, channels, *pixels = image.shape
+        split = image.reshape(batch, self.groups, channels // self.groups, *pixels)
+        return split.transpose(1, 2, 0, *range(3, split.ndim))
+
+    def blocks(self) -> Iterator["_Block"]:
+        taps, positions = self.weight.shape[1:], (math.prod(self.batch), *self.outputs)
+        # Groups share nothing, so they part first. Taps and positions stay about as many as each other.
+        costs = (math.inf, *dense(taps, "").strides, *dense(positions, "").strides)
+        filters_per_tap = len(self.weight) // self.groups // max(math.prod(taps), 1)
+        size = _UNFOLDED // max(filters_per_tap, 1)  # a block's outputs must fit too
+        for group, *rest in itertools.product(*cuts((self.groups, *taps, *positions), costs, size)):
+            yield _Block(self, group, rest[: len(taps)], rest[len(taps) :])
+
+
+class _Block:
+    def __init__(self, layer: _Layer, groups: slice, taps: list[slice], positions: list[slice]) -> None:
+        self.layer, self.groups, self.taps, self.positions = layer, groups, taps, positions
+        self.shape = [part.stop - part.start for part in (groups, *taps, *positions)]
+
+    def of_output(self, y: np.ndarray) -> np.ndarray:
+        return self.layer.grouped(y)[self.groups, :, *self.positions]
+
+    def of_weight(self, weight: np.ndarray) -> np.ndarray:
+        return weight.reshape(self.layer.groups, -1, *weight.shape[1:])[self.groups, :, *self.taps]
+
+    def filters(self) -> np.ndarray:
+        part = self.of_weight(self.layer.weight)
+        return np.ascontiguousarray(part, self.layer.dtype).reshape(*part.shape[:2], -1, 1)
+
+    def gradients(self, grad_output: Any) -> np.ndarray:
+        layer = self.layer
+        part = self.of_output(np.broadcast_to(grad_output, (*layer.batch, len(layer.weight), *layer.outputs)))
+        return np.ascontiguousarray(part, layer.dtype).reshape(*part.shape[:2], 1, -1)
+
+    def patches(self) -> np.ndarray:
+        patches = np.zeros(self.shape, self.layer.dtype)
+        for pixels, taps in self.overlaps(self.layer.x, patches):
+            taps[...] = pixels
+        return patches.reshape(self.shape[0], 1, math.prod(self.shape[1 : 1 + len(self.taps)]), -1)
+
+    def overlaps(self, image: np.ndarray, patches: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each tap of the kernel, matching views of the pixels that it reads and of the patches."""
+        (channels, *kernel), (batch, *outputs) = self.taps, self.positions
+        image, patches = self.layer.grouped(image)[self.groups, channels, batch], patches.reshape(self.shape)
+        for reads in itertools.product(*map(_reads, self.layer.windows, kernel, outputs)):
+            tap, readers, pixels = zip(*reads, strict=True)
+            yield image[..., *pixels], patches[:, :, *tap, :, *readers]
+
+
+def _reads(window: Window, taps: slice, outputs: slice) -> Iterator[tuple[int, slice, slice]]:
+    """Along one axis of a block: a tap, the outputs for which it is not on padding, and their pixels."""
+    for tap in range(taps.stop - taps.start):
+        origin = outputs.start * window.stride - window.padding + (taps.start + tap) * window.dilation
+        first = max(0, -(origin // window.stride))
+        stop = min(outputs.stop - outputs.start, (window.pixels - 1 - origin) // window.stride + 1)
+        if first < stop:
+            pixels = slice(origin + first * window.stride, origin + stop * window.stride, window.stride)
+            yield tap, slice(first, stop), pixels

@@ -1,0 +1,67 @@
+"""Smooth L1 and Huber losses in NumPy."""
+
+from typing import Any
+
+import numpy as np
+
+from cupyops._ops.chunks import compute_type, elementwise
+from cupyops._ops.losses.formula import reduction_factor, slopes
+
+
+def loss(out: np.ndarray, *arguments: Any) -> None:
+    loss_and_grad(out, None, None, *arguments)
+
+
+def loss_grad(out: np.ndarray, *arguments: Any) -> None:
+    loss_and_grad(None, out, *arguments)
+
+
+def loss_and_grad(
+    loss: np.ndarray | None,
+    grad: np.ndarray | None,
+    grad_output: Any,
+    x: Any,
+    target: Any,
+    weight: Any,
+    threshold: float,
+    huber: bool,
+    reduction: str,
+) -> None:
+    """Fill whichever of `loss` and `grad` is not None."""
+    dtype = compute_type(loss, grad, grad_output, x, target, weight)
+    threshold = slopes(threshold, huber, dtype.__name__).threshold
+    factor = reduction_factor(reduction, np.size(x))
+    if reduction != "none" and grad is not None:
+        grad_output = float(grad_output) * factor
+
+    results = _present(terms=loss if reduction == "none" else None, grad=grad)
+    arrays = _present(g=grad_output, x=x, target=target, weight=weight)
+    sums = []
+    for pieces in elementwise(dtype, list(results.values()), list(arrays.values())):
+        piece = dict(zip((*results, *arrays), pieces, strict=True))
+        d = piece["x"] - piece["target"]
+        clipped = d.clip(-threshold, threshold)
+        slope = clipped if huber else clipped / threshold if threshold else np.sign(d)
+        if grad is not None:
+            piece["grad"][...] = _weighted(slope * piece["g"], piece.get("weight"))
+        if loss is not None:
+            terms = _weighted(slope * (d - 0.5 * clipped), piece.get("weight"))
+            if reduction == "none":
+                piece["terms"][...] = terms
+            else:
+                sums.append(terms.sum())
+    if loss is not None and reduction != "none":
+        loss[...] = np.array(sums, np.float64).sum() * factor
+
+
+def _present(**arrays: Any) -> dict[str, Any]:
+    return {name: array for name, array in arrays.items() if array is not None}
+
+
+def _weighted(values: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
+    """Zero where the weight is, even for a NaN."""
+    if weight is not None:
+        values *= weight
+        if np.isnan(values).any():  # masking is slow, and seldom changes anything
+            values[weight == 0] = 0
+    return values

@@ -1,0 +1,70 @@
+"""Local response normalization in NumPy. The formulas see the channels along axis 0."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from cupyops._ops.chunks import CHUNK, compute_type, cuts
+
+
+def lrn(
+    out: np.ndarray, x: np.ndarray, before: int, after: int, factor: float, beta: float, k: float, axis: int
+) -> None:
+    def formula(x: np.ndarray) -> np.ndarray:
+        return x * (k + _window_sums(factor * x * x, before, after)) ** -beta
+
+    _apply(formula, axis, max(before, after), out, x)
+
+
+def lrn_grad(
+    out: np.ndarray,
+    grad_output: Any,
+    x: np.ndarray,
+    before: int,
+    after: int,
+    factor: float,
+    beta: float,
+    k: float,
+    axis: int,
+) -> None:
+    def formula(g: np.ndarray, x: np.ndarray) -> np.ndarray:
+        base = k + _window_sums(factor * x * x, before, after)
+        direct = g * base**-beta
+        # A channel lies in the windows of those in its mirrored window.
+        return direct - 2 * factor * beta * _window_sums(direct * (x / base), after, before) * x
+
+    _apply(formula, axis, before + after, out, np.broadcast_to(grad_output, x.shape), x)
+
+
+def _window_sums(values: np.ndarray, before: int, after: int) -> np.ndarray:
+    """Each window is a sum of runs of 1, 2, 4, ... channels, so nothing is ever subtracted."""
+    channels = len(values)
+    before, after = min(before, channels - 1), min(after, channels - 1)
+    size = before + 1 + after
+    runs = np.zeros((channels + size - 1, *values.shape[1:]), values.dtype)
+    runs[before : before + channels] = values
+    total, length = None, 1
+    while True:
+        if size & length:
+            run = runs[size % length :][:channels]
+            total = run if total is None else total + run
+        if 2 * length > size:
+            return total  # type: ignore[return-value]
+        runs, length = runs[:-length] + runs[length:], 2 * length
+
+
+def _apply(
+    formula: Callable[..., np.ndarray], axis: int, halo: int, out: np.ndarray, *arrays: np.ndarray
+) -> None:
+    """Evaluate a formula block by block, each with the `halo` channels on both sides that it depends on."""
+    dtype = compute_type(out, *arrays)
+    out, *inputs = (array.swapaxes(0, axis) for array in (out, *arrays))
+    halo = min(halo, len(out))
+    costs = [1 / (8 * halo + 1), *(abs(stride) / out.itemsize for stride in out.strides[1:])]
+    for channels, *rest in itertools.product(*cuts(out.shape, costs, max(CHUNK, 2 * halo))):
+        first = max(channels.start - halo, 0)
+        block = (slice(first, channels.stop + halo), *rest)
+        values = formula(*(np.ascontiguousarray(array[block], dtype) for array in inputs))
+        out[channels, *rest] = values[channels.start - first : channels.stop - first]
