@@ -39,7 +39,7 @@ class Operator:
     # The framework sums a gradient over broadcast axes and casts it. No rule: differentiating raises.
     gradient: Callable[..., tuple[Any, ...]] | None = None
     # (framework, mapped, *arrays, *settings) -> the results for a batch along the first axis of the
-    # mapped arrays. No rule, or None from it: one call for each item.
+    # mapped arrays; `batch` reshapes and casts them. No rule, or None from it: one call for each item.
     batched: Callable[..., Any] | None = None
 
     result_count: int = 1
@@ -66,13 +66,20 @@ class Operator:
         results = self.results(*operands, *settings)
         if out is None:
             return results
-        if out.shape != results[0].shape:
-            raise ValueError(f"out must have the result's shape {results[0].shape}, not {out.shape}")
-        if out.dtype != results[0].dtype:
-            raise TypeError(f"out must have the result's dtype {results[0].dtype}, not {out.dtype}")
+        self.check_out(out, results[0])
+        return (out,)
+
+    def check_out(self, out: Array, result: Array) -> None:
+        if out.shape != result.shape:
+            raise ValueError(f"out must have the result's shape {result.shape}, not {out.shape}")
+        if out.dtype != result.dtype:
+            raise TypeError(f"out must have the result's dtype {result.dtype}, not {out.dtype}")
         if out.may_overlap_itself():
             raise ValueError(f"out overlaps itself (shape {out.shape}, strides {out.strides}); pass a copy")
-        return (out,)
+
+    def each(self, results: Any) -> Sequence[Any]:
+        """What a call returned, as a sequence."""
+        return (results,) if self.result_count == 1 else results
 
     def check_wanted(self, wanted: Sequence[bool]) -> None:
         for name, asks in zip(self.arrays, wanted, strict=True):
@@ -92,3 +99,22 @@ class Operator:
         if self.gradient is None:
             raise NotImplementedError(f"cupyops has no derivative of {self.name}, which is itself a gradient")
         return self.gradient(framework, wanted, *grad_outputs, *arrays, *settings)
+
+    def no_forward_mode(self) -> NotImplementedError:
+        return NotImplementedError(f"cupyops has no forward-mode derivative of {self.name}; use reverse mode")
+
+    def batch(
+        self,
+        framework: Framework,
+        mapped: Sequence[bool],
+        arrays: Sequence[Any],
+        settings: Settings,
+        layouts: Sequence[Array],
+    ) -> list[Any] | None:
+        """The results for a whole batch, given those of one item; None if the items must go one by one."""
+        results = None if self.batched is None else self.batched(framework, mapped, *arrays, *settings)
+        if results is None:
+            return None
+        size = arrays[mapped.index(True)].shape[0]
+        pairs = zip(self.each(results), layouts, strict=True)
+        return [framework.cast(result.reshape((size, *item.shape)), item.dtype) for result, item in pairs]

@@ -1,5 +1,6 @@
 """The descriptions of the adder convolution and its two gradients, in one or two dimensions."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ from cupyops._arrays import Array, Operand, Shape, compute_type, dense, gradient
 from cupyops._operator import Framework, Operator
 from cupyops._ops.adder import plan, reference
 from cupyops._ops.adder.geometry import windows
+from cupyops._ops.batching import batch_size, item_shape, spread
 
 _SETTINGS = ("int[] stride", "int[] padding", "bool same", "int[] dilation", "int groups", "float? eta")
 _GRAD_ARRAYS = ("grad_output", "x", "weight")
@@ -76,6 +78,35 @@ def _gradient(
     )
 
 
+def _folded(images: Any, weight: Any) -> Any:
+    """Mapped images, with or without a batch axis of their own, as one batch."""
+    lead = images.ndim - weight.ndim + 1
+    return images.reshape((math.prod(images.shape[:lead]), *images.shape[lead:]))
+
+
+def _batched(
+    framework: Framework, mapped: Sequence[bool], x: Any, weight: Any, bias: Any, *settings: Any
+) -> Any:
+    if any(mapped[1:]):
+        return None
+    return framework.call(ADDER, (_folded(x, weight), weight, bias), settings)
+
+
+def _grad_input_batched(
+    framework: Framework, mapped: Sequence[bool], g: Any, x: Any, weight: Any, *settings: Any
+) -> Any:
+    if mapped[2] or (mapped[0] and g.ndim == 1):
+        return None
+    size = batch_size(mapped, g, x)
+    arrays = [
+        _folded(spread(framework, array, flag, (size, *shape)), weight)
+        if (shape := item_shape(array, flag))
+        else array
+        for array, flag in zip((g, x), mapped, strict=False)
+    ]
+    return framework.call(ADDER_GRAD_INPUT, (*arrays, weight), settings)
+
+
 def _cancels_loss_scale(wanted: Sequence[bool], *settings: Any) -> bool:
     return wanted[1] and settings[-1] is not None
 
@@ -88,6 +119,7 @@ ADDER = Operator(
     plan.forward,
     reference.forward,
     _gradient,
+    _batched,
     optional=("bias",),
     cancels_loss_scale=_cancels_loss_scale,
 )
@@ -98,6 +130,7 @@ ADDER_GRAD_INPUT = Operator(
     _grad_input_results,
     plan.grad_input,
     reference.grad_input,
+    batched=_grad_input_batched,
 )
 ADDER_GRAD_WEIGHT = Operator(
     "adder_conv_grad_weight",

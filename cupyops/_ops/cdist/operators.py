@@ -7,6 +7,7 @@ from typing import Any
 from cupyops._arguments import array, check_grad_output
 from cupyops._arrays import Array, Operand, compute_type, dense, gradient_like
 from cupyops._operator import Framework, Operator
+from cupyops._ops.batching import aligned, batch_size, item_shape, spread, spread_grad_output
 from cupyops._ops.cdist import plan, reference
 
 
@@ -37,7 +38,28 @@ def _gradient(framework: Framework, wanted: Sequence[bool], g: Any, a: Any, b: A
     )
 
 
-CDIST = Operator("l1_cdist", ("a", "b"), (), _results, plan.distances, reference.distances, _gradient)
+def _aligned(mapped: Sequence[bool], a: Any, b: Any) -> tuple[Any, Any]:
+    rank = max(a.ndim - mapped[0], b.ndim - mapped[1])
+    return aligned(a, mapped[0], rank), aligned(b, mapped[1], rank)
+
+
+def _batched(framework: Framework, mapped: Sequence[bool], a: Any, b: Any) -> Any:
+    return framework.call(CDIST, _aligned(mapped, a, b), ())
+
+
+def _grad_batched(framework: Framework, mapped: Sequence[bool], g: Any, a: Any, b: Any, of_b: bool) -> Any:
+    size, sides, flags = batch_size(mapped, g, a, b), [a, b], list(mapped[1:])
+    shapes = [item_shape(side, flag) for side, flag in zip(sides, flags, strict=True)]
+    (distances,) = _results(*(dense(shape, "float32") for shape in shapes))
+    g = spread_grad_output(framework, g, mapped[0], (size, *distances.shape))
+    # Each item has a gradient of its own, even of a side that they all share.
+    sides[of_b], flags[of_b] = spread(framework, sides[of_b], flags[of_b], (size, *shapes[of_b])), True
+    return framework.call(CDIST_GRAD, (g, *_aligned(flags, *sides)), (of_b,))
+
+
+CDIST = Operator(
+    "l1_cdist", ("a", "b"), (), _results, plan.distances, reference.distances, _gradient, _batched
+)
 CDIST_GRAD = Operator(
     "l1_cdist_grad",
     ("grad_output", "a", "b"),
@@ -45,4 +67,5 @@ CDIST_GRAD = Operator(
     _grad_results,
     plan.gradient,
     reference.gradient,
+    batched=_grad_batched,
 )

@@ -7,6 +7,7 @@ from cupyops import _dtypes
 from cupyops._arguments import check_grad_output
 from cupyops._arrays import Array, Operand, gradient_like, shape_of
 from cupyops._operator import Framework, Operator
+from cupyops._ops.batching import spread_pair
 from cupyops._ops.logsigmoid import plan, reference
 
 
@@ -28,11 +29,30 @@ def _second_gradient(framework: Framework, wanted: Sequence[bool], h: Any, g: An
     if not isinstance(x, float):
         x = framework.cast(x, _dtypes.widen(framework.dtype(h)))
     by_g = framework.call(LOGSIGMOID_GRAD, (h, x), ())
-    return by_g, framework.call(LOGSIGMOID_GRAD, (-g * by_g, -x), ()) if wanted[1] else None
+    by_x = framework.call(LOGSIGMOID_GRAD, (-g * by_g, -x), ()) if wanted[1] else None
+    return by_g, by_x
+
+
+def _batched(framework: Framework, mapped: Sequence[bool], x: Any) -> Any:
+    return framework.call(LOGSIGMOID, (x,), ())
+
+
+def _grad_batched(framework: Framework, mapped: Sequence[bool], g: Any, x: Any) -> Any:
+    if isinstance(x, float):
+        return None
+    return framework.call(LOGSIGMOID_GRAD, spread_pair(framework, mapped, g, x), ())
 
 
 LOGSIGMOID = Operator(
-    "logsigmoid", ("x",), (), _results, plan.logsigmoid, reference.logsigmoid, _gradient, pointwise=True
+    "logsigmoid",
+    ("x",),
+    (),
+    _results,
+    plan.logsigmoid,
+    reference.logsigmoid,
+    _gradient,
+    _batched,
+    pointwise=True,
 )
 LOGSIGMOID_GRAD = Operator(
     "logsigmoid_grad",
@@ -42,5 +62,6 @@ LOGSIGMOID_GRAD = Operator(
     plan.logsigmoid_grad,
     reference.logsigmoid_grad,
     _second_gradient,
+    _grad_batched,
     pointwise=True,
 )

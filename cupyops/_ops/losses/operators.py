@@ -8,6 +8,7 @@ from cupyops import _dtypes
 from cupyops._arguments import check_grad_output
 from cupyops._arrays import Array, Operand, compute_type, dense, gradient_like, like, result_type, shape_of
 from cupyops._operator import Framework, Operator
+from cupyops._ops.batching import aligned, batch_size, item_shape, spread, spread_grad_output
 from cupyops._ops.losses import plan, reference
 from cupyops._ops.losses.formula import reduction_factor, slopes
 
@@ -83,11 +84,61 @@ def _both_gradient(
 ) -> tuple[Any, ...]:
     first = (None, *_gradient(framework, wanted[1:], of_loss, *rest))
     second = _second_gradient(framework, wanted, of_grad, g, *rest)
-    return tuple(b if a is None or b is None else a + b for a, b in zip(first, second, strict=True))
+    return tuple(b if a is None else a + b for a, b in zip(first, second, strict=True))
+
+
+def _spread(framework: Framework, mapped: Sequence[bool], size: int, x: Any, *others: Any) -> list[Any]:
+    shape = item_shape(x, mapped[0])
+    rest = [aligned(other, flag, len(shape)) for other, flag in zip(others, mapped[1:], strict=True)]
+    return [spread(framework, x, mapped[0], (size, *shape)), *rest]
+
+
+def _batched(
+    framework: Framework, mapped: Sequence[bool], x: Any, target: Any, weight: Any, *settings: Any
+) -> Any:
+    """The unreduced loss of the whole batch, reduced by the framework."""
+    if isinstance(x, float):
+        return None
+    threshold, huber, reduction = settings
+    size = batch_size(mapped, x, target, weight)
+    if reduction != "none":  # 16-bit terms must not be rounded before they are summed
+        x = _widened(framework, "bool", x, target, weight)[0]
+    arrays = _spread(framework, mapped, size, x, target, weight)
+    terms = framework.call(LOSS, arrays, (threshold, huber, "none"))
+    if reduction == "none":
+        return terms
+    count = math.prod(terms.shape[1:])
+    return terms.reshape((size, count)).sum(1) * reduction_factor(reduction, count)
+
+
+def _grad_batched(
+    framework: Framework, mapped: Sequence[bool], g: Any, x: Any, target: Any, weight: Any, *settings: Any
+) -> Any:
+    if isinstance(x, float):
+        return None
+    threshold, huber, reduction = settings
+    arrays = _spread(framework, mapped[1:], batch_size(mapped, g, x, target, weight), x, target, weight)
+    shape = tuple(arrays[0].shape)
+    if reduction == "mean":
+        g = _widened(framework, "bool", g, x, target, weight)[0] * reduction_factor(
+            "mean", math.prod(shape[1:])
+        )
+    g = spread_grad_output(framework, g, mapped[0], shape)
+    return framework.call(LOSS_GRAD, (g, *arrays), (threshold, huber, "none"))
+
+
+def _both_batched(framework: Framework, mapped: Sequence[bool], g: Any, x: Any, *rest: Any) -> Any:
+    if isinstance(x, float):
+        return None
+    x = spread(framework, x, mapped[1], (batch_size(mapped, g, x, *rest), *item_shape(x, mapped[1])))
+    mapped = (mapped[0], True, *mapped[2:])
+    return _batched(framework, mapped[1:], x, *rest), _grad_batched(framework, mapped, g, x, *rest)
 
 
 _TRAITS: dict[str, Any] = {"optional": ("weight",), "constants": ("weight",), "pointwise": True}
-LOSS = Operator("loss", _ARRAYS[1:], _SETTINGS, _results, plan.loss, reference.loss, _gradient, **_TRAITS)
+LOSS = Operator(
+    "loss", _ARRAYS[1:], _SETTINGS, _results, plan.loss, reference.loss, _gradient, _batched, **_TRAITS
+)
 LOSS_GRAD = Operator(
     "loss_grad",
     _ARRAYS,
@@ -96,6 +147,7 @@ LOSS_GRAD = Operator(
     plan.loss_grad,
     reference.loss_grad,
     _second_gradient,
+    _grad_batched,
     **_TRAITS,
 )
 LOSS_AND_GRAD = Operator(
@@ -106,6 +158,7 @@ LOSS_AND_GRAD = Operator(
     plan.loss_and_grad,
     reference.loss_and_grad,
     _both_gradient,
+    _both_batched,
     result_count=2,
     **_TRAITS,
 )

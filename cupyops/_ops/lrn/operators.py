@@ -6,7 +6,8 @@ from typing import Any
 from cupyops import _dtypes
 from cupyops._arguments import check_grad_output
 from cupyops._arrays import Array, Operand, gradient_like, shape_of
-from cupyops._operator import Framework, Operator
+from cupyops._operator import Framework, Operator, Settings
+from cupyops._ops.batching import spread_pair
 from cupyops._ops.lrn import plan, reference
 
 _SETTINGS = ("int before", "int after", "float factor", "float beta", "float k", "int axis")
@@ -55,7 +56,20 @@ def _second_gradient(
     return h * scale + x * slope * moved, by_x
 
 
-LRN = Operator("lrn", ("x",), _SETTINGS, _results, plan.lrn, reference.lrn, _gradient)
+def _past_batch(settings: Settings) -> Settings:
+    *rest, axis = settings
+    return *rest, axis + 1 if axis >= 0 else axis
+
+
+def _batched(framework: Framework, mapped: Sequence[bool], x: Any, *settings: Any) -> Any:
+    return framework.call(LRN, (x,), _past_batch(settings))
+
+
+def _grad_batched(framework: Framework, mapped: Sequence[bool], g: Any, x: Any, *settings: Any) -> Any:
+    return framework.call(LRN_GRAD, spread_pair(framework, mapped, g, x), _past_batch(settings))
+
+
+LRN = Operator("lrn", ("x",), _SETTINGS, _results, plan.lrn, reference.lrn, _gradient, _batched)
 LRN_GRAD = Operator(
     "lrn_grad",
     ("grad_output", "x"),
@@ -64,4 +78,5 @@ LRN_GRAD = Operator(
     plan.lrn_grad,
     reference.lrn_grad,
     _second_gradient,
+    _grad_batched,
 )

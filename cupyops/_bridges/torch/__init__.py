@@ -1,0 +1,49 @@
+"""PyTorch tensors: torch's allocator, current stream and autograd.
+
+The dispatcher costs more host time than a small kernel, so a call goes through it only when needed.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from cupyops._bridges.torch import library
+from cupyops._bridges.torch.autograd import record
+from cupyops._bridges.torch.eager import run
+from cupyops._operator import Operator, Settings
+
+_C = torch._C
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+# Any other key marks a tensor that is more than its memory: sparse, lazily negated, batched, meta...
+_PLAIN_KEYS = ("CPU", "CUDA", "AutogradCPU", "AutogradCUDA", "AutocastCPU", "AutocastCUDA", "ADInplaceOrView")
+_SPECIAL = -1
+for _name in _PLAIN_KEYS:
+    _SPECIAL &= ~_C.DispatchKeySet(getattr(_C.DispatchKey, _name)).raw_repr()
+
+
+def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any = None) -> Any:
+    if (
+        torch.compiler.is_dynamo_compiling()
+        or _C._len_torch_dispatch_stack()
+        or _C._is_torch_function_mode_enabled()
+        or _C._are_functorch_transforms_active()
+        or _C._is_tracing()
+        or forward_ad._current_level >= 0
+    ):
+        return library.call(operator, arrays, settings, out)
+
+    requires_grad = False
+    for array in arrays if out is None else (*arrays, out):
+        if type(array) in _PLAIN_TYPES and not _C._dispatch_keys(array).raw_repr() & _SPECIAL:
+            requires_grad = requires_grad or array.requires_grad
+        elif array is not None and isinstance(array, Tensor):
+            return library.call(operator, arrays, settings, out)
+
+    if not (requires_grad and torch.is_grad_enabled()):
+        return run(operator, arrays, settings, out)
+    if out is not None:
+        raise library.out_with_gradient()
+    return record(run, operator, arrays, settings)

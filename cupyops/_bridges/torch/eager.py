@@ -1,0 +1,79 @@
+"""A call on the memory of plain tensors."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cupyops._arrays import PACK_BYTES, Array
+from cupyops._bridges.programs import CACHED_CALLS, HostProgram
+from cupyops._bridges.scalars import common_device, foreign, scalar
+from cupyops._operator import Operator, Settings
+
+
+def run(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any = None) -> Any:
+    if out is not None and not isinstance(out, Tensor):
+        raise foreign("out", out, "PyTorch")
+    keys: list[Any] = []
+    pointers = []
+    for array in arrays if out is None else (*arrays, out):
+        if array is not None and isinstance(array, Tensor):
+            pointer = array.data_ptr()
+            keys.append((array.shape, array.stride(), array.dtype, pointer % PACK_BYTES, array.device))
+            pointers.append(pointer)
+        else:
+            keys.append(scalar(operator, len(keys), array, "PyTorch"))
+            pointers.append(0)
+
+    program, layouts, device, current_stream = _prepare(operator, settings, False, *keys)
+    if out is None:
+        results = []
+        for shape, strides, dtype in layouts:
+            result = torch.empty_strided(shape, strides, dtype=dtype, device=device)
+            results.append(result)
+            pointers.append(result.data_ptr())
+        out = results[0] if len(results) == 1 else tuple(results)
+    else:
+        if out.is_inference() and not torch.is_inference_mode_enabled():
+            raise ValueError("out is an inference tensor, read-only outside inference mode; pass a clone")
+        if out.is_cuda and program.hazards.found(pointers):
+            program = _prepare(operator, settings, True, *keys)[0]
+        torch.autograd.graph.increment_version(out)
+
+    # The allocator hands freed memory only to later work on the same stream.
+    workspace = (
+        torch.empty(program.workspace, dtype=torch.uint8, device=device) if program.workspace else None
+    )
+    program.run(pointers, 0 if workspace is None else workspace.data_ptr(), current_stream())
+    return out
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+@functools.lru_cache(CACHED_CALLS)
+def _prepare(
+    operator: Operator, settings: Settings, through_temporary: bool, *keys: Any
+) -> tuple[Any, list[tuple[Any, ...]], torch.device, Callable[[], Any]]:
+    device = common_device(operator, [key[-1] if isinstance(key, tuple) else None for key in keys])
+    described = [
+        Array(tuple(key[0]), key[1], dtype_name(key[2]), key[3]) if isinstance(key, tuple) else key
+        for key in keys
+    ]
+    operands, out = described[: len(operator.arrays)], described[len(operator.arrays) :]
+    results = operator.resolve(operands, settings, *out)
+    layouts = [(result.shape, result.strides, getattr(torch, result.dtype)) for result in results]
+    if device.type == "cpu":
+        return HostProgram(operator, operands, settings, results), layouts, device, lambda: None
+    if device.type != "cuda" or torch.version.hip:
+        raise ValueError(f"the tensors are on device {device}; move them to an NVIDIA GPU or the CPU")
+
+    from cupyops._runtime.program import Program, Stream
+
+    program = Program(operator, operands, settings, results, device.index, through_temporary)
+    # torch.cuda.current_stream() takes as long as a launch.
+    raw_stream, index = torch._C._cuda_getCurrentRawStream, device.index
+    return program, layouts, device, lambda: Stream(raw_stream(index))

@@ -1,0 +1,145 @@
+"""The operators as `torch.ops.cupyops`, for compilers, transforms, modes and tensor subclasses.
+
+An op takes a `Tensor?` for each array, then a `float?` for each (a scalar made into a tensor would promote),
+then the settings.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd import forward_ad
+
+from cupyops._arrays import Array
+from cupyops._bridges.scalars import common_device, foreign, scalar
+from cupyops._bridges.torch.autograd import TORCH, join, record, split
+from cupyops._bridges.torch.eager import dtype_name, run
+from cupyops._operator import OPERATORS, Operator, Settings
+
+_LIBRARY = torch.library.Library("cupyops", "DEF")
+
+
+def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any = None) -> Any:
+    """`torch.compile` traces this, so it keeps no cache."""
+    for name, array in zip((*operator.arrays, "out"), (*arrays, out), strict=True):
+        if isinstance(array, Tensor) and (array.is_nested or array.layout != torch.strided):
+            kind = "nested" if array.is_nested else f"of layout {array.layout}"
+            raise TypeError(f"{name} must be a dense tensor, not one that is {kind}")
+    tensors, scalars = split(arrays)
+    scalars = [scalar(operator, position, value, "PyTorch") for position, value in enumerate(scalars)]
+    op = _op(operator)
+    if out is None:
+        return op(*tensors, *scalars, *settings)
+
+    if not isinstance(out, Tensor):
+        raise foreign("out", out, "PyTorch")
+    if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in (*tensors, out)):
+        raise out_with_gradient()
+    common_device(operator, _devices((*tensors, out)))
+    if all(tensor is None for tensor in tensors):  # the dispatcher needs a tensor; scalars alone are float64
+        tensors[0], scalars[0] = out.new_full((), scalars[0], dtype=torch.float64), None
+    result = op(*tensors, *scalars, *settings)
+    operator.check_out(_describe(out), _describe(result))
+    return out.copy_(result)
+
+
+def out_with_gradient() -> ValueError:
+    return ValueError("out cannot be used while a gradient is recorded; omit it, or use torch.no_grad()")
+
+
+def _op(operator: Operator) -> Any:
+    return getattr(torch.ops.cupyops, operator.name).default
+
+
+def _unpack(operator: Operator, arguments: Sequence[Any]) -> tuple[list[Any], Settings]:
+    count = len(operator.arrays)
+    settings = tuple(tuple(value) if isinstance(value, list) else value for value in arguments[2 * count :])
+    return join(arguments[:count], arguments[count : 2 * count]), settings
+
+
+def _describe(array: Any, batch_axes: int = 0) -> Any:
+    if not isinstance(array, Tensor):
+        return array
+    return Array(tuple(array.shape[batch_axes:]), array.stride()[batch_axes:], dtype_name(array.dtype))
+
+
+def _devices(arrays: Sequence[Any]) -> list[Any]:
+    return [array.device if isinstance(array, Tensor) else None for array in arrays]
+
+
+def _pack(results: Sequence[Tensor]) -> Any:
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def _kernel(operator: Operator, *arguments: Any) -> Any:
+    return run(operator, *_unpack(operator, arguments))
+
+
+def _fake(operator: Operator, *arguments: Any) -> Any:
+    arrays, settings = _unpack(operator, arguments)
+    device = common_device(operator, _devices(arrays))
+    layouts = operator.resolve([_describe(array) for array in arrays], settings)
+    return _pack(
+        [
+            torch.empty_strided(r.shape, r.strides, dtype=getattr(torch, r.dtype), device=device)
+            for r in layouts
+        ]
+    )
+
+
+def _autograd(operator: Operator, keys: Any, *arguments: Any) -> Any:
+    """`register_autograd` would give zeros in forward mode, and fail under `torch.func.grad`."""
+    grad, forward_grad = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
+
+    def below() -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            return _op(operator).redispatch(keys & torch._C._after_autograd_keyset, *arguments)
+
+    def below_in_callers_modes(*_: Any) -> Any:
+        """An autograd function turns both modes off, but outer `torch.func` transforms need them."""
+        with torch.set_grad_enabled(grad), forward_ad._set_fwd_grad_enabled(forward_grad):
+            return below()
+
+    if not (grad and torch._C._any_requires_grad(*arguments)) and forward_ad._current_level < 0:
+        return below()
+    if not torch._C._are_functorch_transforms_active():
+        return record(lambda *_: below(), operator, *_unpack(operator, arguments))
+    with enable_single_level_autograd_function():
+        return record(below_in_callers_modes, operator, *_unpack(operator, arguments))
+
+
+def _vmap(operator: Operator, info: Any, axes: Sequence[int | None], *arguments: Any) -> tuple[Any, int]:
+    arrays, settings = _unpack(operator, arguments)
+    mapped = [axis is not None for axis in axes[: len(arrays)]]
+    arrays = [a if axis is None else a.movedim(axis, 0) for a, axis in zip(arrays, axes, strict=False)]
+    layouts = operator.resolve([_describe(*pair) for pair in zip(arrays, mapped, strict=True)], settings)
+    results = operator.batch(TORCH, mapped, arrays, settings, layouts)
+    if results is None and info.batch_size == 0:
+        first = arrays[mapped.index(True)]
+        results = [first.new_empty((0, *r.shape), dtype=getattr(torch, r.dtype)) for r in layouts]
+    elif results is None:
+        columns = [a.unbind() if m else [a] * info.batch_size for a, m in zip(arrays, mapped, strict=True)]
+        items = [operator.each(call(operator, item, settings)) for item in zip(*columns, strict=True)]
+        results = [torch.stack(column) for column in zip(*items, strict=True)]
+    return _pack(results), 0
+
+
+def _register(operator: Operator) -> None:
+    tensors = [f"Tensor? {name}" for name in operator.arrays]
+    scalars = [f"float? {name}_scalar" for name in operator.arrays]
+    arguments = ", ".join([*tensors, *scalars, *operator.settings])
+    results = ", ".join(["Tensor"] * operator.result_count)
+    # A result's strides follow its inputs', so the compiler must keep those that it traced.
+    tags = (torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag)
+    _LIBRARY.define(f"{operator.name}({arguments}) -> ({results})", tags=tags)
+    _LIBRARY.impl(operator.name, partial(_kernel, operator), "CompositeExplicitAutograd")
+    _LIBRARY.impl(operator.name, partial(_autograd, operator), "Autograd", with_keyset=True)
+    torch.library.register_fake(_op(operator), partial(_fake, operator), lib=_LIBRARY)
+    torch.library.register_vmap(_op(operator), partial(_vmap, operator), lib=_LIBRARY)
+
+
+for _operator in OPERATORS.values():
+    _register(_operator)

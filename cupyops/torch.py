@@ -1,0 +1,302 @@
+"""The operators as PyTorch layers. Importing this also registers `torch.ops.cupyops`, which a saved
+`torch.export` program needs before it loads.
+"""
+
+import math
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+import cupyops._bridges.torch as bridge
+from cupyops._arguments import integer, real
+from cupyops._ops.adder import PerAxis, adder_settings, per_axis
+from cupyops._ops.adder.operators import ADDER
+from cupyops._ops.logsigmoid import logsigmoid
+from cupyops._ops.losses import huber_loss, huber_settings, smooth_l1_loss, smooth_l1_settings
+from cupyops._ops.lrn import lrn, lrn_settings
+
+__all__ = [
+    "AdderConv1d",
+    "AdderConv2d",
+    "AdderLinear",
+    "HuberLoss",
+    "LocalResponseNorm",
+    "LogSigmoid",
+    "SmoothL1Loss",
+    "scale_adder_gradients",
+]
+
+
+class _Layer(nn.Module):
+    _shown: ClassVar[tuple[str, ...]] = ()
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in self._shown)
+
+
+class LocalResponseNorm(_Layer):
+    """`cupyops.lrn` as a layer, with its arguments; a replacement for `torch.nn.LocalResponseNorm`.
+
+    >>> LocalResponseNorm(3, alpha=1.0, beta=1.0)(torch.tensor([[-3.0, 0.0, 3.0]]))
+    tensor([[-0.7500,  0.0000,  0.7500]])
+    """
+
+    _shown = ("size", "alpha", "beta", "k", "axis", "convention")
+
+    def __init__(
+        self,
+        size: int,
+        alpha: float = 1e-4,
+        beta: float = 0.75,
+        k: float = 1.0,
+        *,
+        axis: int = 1,
+        convention: str = "torch",
+    ) -> None:
+        super().__init__()
+        lrn_settings(size, alpha, beta, k, axis, convention)
+        self.size, self.alpha, self.beta, self.k = size, alpha, beta, k
+        self.axis, self.convention = axis, convention
+
+    def forward(self, x: Tensor) -> Tensor:
+        return lrn(x, self.size, self.alpha, self.beta, self.k, axis=self.axis, convention=self.convention)
+
+
+class LogSigmoid(_Layer):
+    """`cupyops.logsigmoid` as a layer.
+
+    >>> LogSigmoid()(torch.tensor([-3.0, 0.0]))
+    tensor([-3.0486, -0.6931])
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        return logsigmoid(x)
+
+
+class SmoothL1Loss(_Layer):
+    """`cupyops.smooth_l1_loss` as a layer. A call takes `x`, `target` and, optionally, `weight`.
+
+    >>> SmoothL1Loss(reduction="none", beta=0.5)(torch.tensor([0.25, 2.0]), torch.zeros(2))
+    tensor([0.0625, 1.7500])
+    """
+
+    _shown = ("reduction", "beta")
+
+    def __init__(self, *, reduction: str = "mean", beta: float = 1.0) -> None:
+        super().__init__()
+        smooth_l1_settings(beta, reduction)
+        self.reduction, self.beta = reduction, beta
+
+    def forward(self, x: Tensor, target: Tensor | float, weight: Tensor | float | None = None) -> Tensor:
+        return smooth_l1_loss(x, target, beta=self.beta, reduction=self.reduction, weight=weight)
+
+
+class HuberLoss(_Layer):
+    """`cupyops.huber_loss` as a layer. A call takes `x`, `target` and, optionally, `weight`.
+
+    >>> HuberLoss(delta=0.5)(torch.tensor([0.5, 2.0]), torch.zeros(2))
+    tensor(0.5000)
+    """
+
+    _shown = ("reduction", "delta")
+
+    def __init__(self, *, reduction: str = "mean", delta: float = 1.0) -> None:
+        super().__init__()
+        huber_settings(delta, reduction)
+        self.reduction, self.delta = reduction, delta
+
+    def forward(self, x: Tensor, target: Tensor | float, weight: Tensor | float | None = None) -> Tensor:
+        return huber_loss(x, target, delta=self.delta, reduction=self.reduction, weight=weight)
+
+
+class _Adder(_Layer):
+    """The parameters have the names and initial values of the published AdderNet code."""
+
+    b: nn.Parameter | None
+
+    def __init__(
+        self, shape: tuple[int, ...], bias: bool, eta: float | None, device: Any, dtype: Any
+    ) -> None:
+        super().__init__()
+        if not isinstance(bias, bool):
+            raise TypeError(f"bias must be True or False, not {bias!r}; pass dilation and groups by name")
+        self.eta = None if eta is None else real("eta", eta, 0.0)
+        self.adder = nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
+        self.register_parameter("b", nn.Parameter(self.adder.new_empty(shape[0])) if bias else None)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        nn.init.normal_(self.adder)
+        if self.b is not None:
+            nn.init.uniform_(self.b)
+
+    @property
+    def weight(self) -> Tensor:
+        return self.adder
+
+    @property
+    def bias(self) -> Tensor | None:
+        return self.b
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, bias={self.b is not None}, eta={self.eta}"
+
+
+class _AdderConv(_Adder):
+    _rank: ClassVar[int]
+    _shown = ("in_channels", "out_channels", "kernel_size", "stride", "padding", "dilation", "groups")
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: PerAxis,
+        stride: PerAxis = 1,
+        padding: PerAxis | str = 0,
+        bias: bool = False,
+        *,
+        dilation: PerAxis = 1,
+        groups: int = 1,
+        eta: float | None = 0.2,
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        in_channels, out_channels = (
+            integer("in_channels", in_channels, 1),
+            integer("out_channels", out_channels, 1),
+        )
+        kernel_size = per_axis("kernel_size", kernel_size, self._rank, 1)
+        stride, pixels, _, dilation, groups, _ = adder_settings(
+            self._rank, stride, padding, dilation, groups, eta
+        )
+        if in_channels % groups or out_channels % groups:
+            raise ValueError(
+                f"groups must divide in_channels ({in_channels}) and out_channels ({out_channels}); "
+                f"{groups} does not"
+            )
+        super().__init__((out_channels, in_channels // groups, *kernel_size), bias, eta, device, dtype)
+        self.in_channels, self.out_channels, self.kernel_size = in_channels, out_channels, kernel_size
+        self.stride, self.dilation, self.groups = stride, dilation, groups
+        self.padding = padding if isinstance(padding, str) else pixels
+
+    def forward(self, x: Tensor) -> Tensor:
+        settings = adder_settings(self._rank, self.stride, self.padding, self.dilation, self.groups, self.eta)
+        return bridge.call(ADDER, (x, self.adder, self.b), settings)
+
+
+class AdderConv2d(_AdderConv):
+    """`cupyops.adder_conv2d` as a layer: `b - sum |x - adder|` over each patch, with AdderNet's gradients.
+
+    It replaces the published `adder2d`, with the same positional arguments and state dict. Its output is
+    float32 even for 16-bit input, so use autocast for mixed precision, not `model.half()`.
+
+    Parameters
+    ----------
+    in_channels, out_channels, kernel_size, stride, padding, dilation, groups, device, dtype
+        As for `torch.nn.Conv2d`.
+    bias : bool
+        Whether to learn a bias.
+    eta : float or None
+        The weight gradient is rescaled to a root mean square of `eta`. None leaves it alone, as a
+        `GradScaler` needs; see `scale_adder_gradients`.
+
+    Attributes
+    ----------
+    adder : Parameter
+        Of shape (out_channels, in_channels / groups, *kernel_size); at first standard normal.
+    b : Parameter or None
+        Of shape (out_channels,); at first uniform on [0, 1).
+    weight, bias
+        Read-only aliases of the two.
+
+    Examples
+    --------
+    >>> layer = AdderConv2d(3, 16, 3, stride=2, padding=1)
+    >>> layer(torch.ones(8, 3, 32, 32)).shape
+    torch.Size([8, 16, 16, 16])
+    >>> list(layer.state_dict())
+    ['adder']
+    """
+
+    _rank = 2
+
+
+class AdderConv1d(_AdderConv):
+    """`AdderConv2d` for input of shape ([batch,] channels, length).
+
+    >>> AdderConv1d(4, 8, 5, padding="same")(torch.ones(2, 4, 100)).shape
+    torch.Size([2, 8, 100])
+    """
+
+    _rank = 1
+
+
+class AdderLinear(_Adder):
+    """`b - sum |x - adder|` over the last axis, with AdderNet's gradients.
+
+    It maps (..., in_features) to (..., out_features), and `adder` has shape (out_features, in_features).
+    The other arguments and attributes are those of `AdderConv2d`.
+
+    >>> AdderLinear(64, 10)(torch.ones(2, 7, 64)).shape
+    torch.Size([2, 7, 10])
+    """
+
+    _shown = ("in_features", "out_features")
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = False,
+        *,
+        eta: float | None = 0.2,
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        shape = integer("out_features", out_features, 1), integer("in_features", in_features, 1)
+        super().__init__(shape, bias, eta, device, dtype)
+        self.out_features, self.in_features = shape
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.ndim == 0 or x.shape[-1] != self.in_features:
+            raise ValueError(f"x must have shape (..., {self.in_features}), not {tuple(x.shape)}")
+        # The rows are the pixels of one channels-last image.
+        image = x.reshape(-1, self.in_features).T
+        y = bridge.call(
+            ADDER, (image, self.adder.unsqueeze(2), self.b), adder_settings(1, 1, 0, 1, 1, self.eta)
+        )
+        return y.T.reshape(*x.shape[:-1], self.out_features)
+
+
+@torch.no_grad()
+def scale_adder_gradients(module: nn.Module, eta: float = 0.2) -> None:
+    """Rescale the weight gradient G of each adder layer to `eta * sqrt(G.size) * G / max(norm(G), 1e-12)`.
+
+    This is what a layer's own `eta` does, but once a step: for layers built with `eta=None`, call it after
+    `GradScaler.unscale_` and before clipping. The step then depends neither on gradient accumulation nor on
+    the number of GPUs.
+
+    Parameters
+    ----------
+    module : torch.nn.Module
+        A model or a single layer. Biases, other layers and weights with no gradient are left alone.
+    eta : float
+        The root mean square of each gradient afterwards.
+
+    Examples
+    --------
+    >>> layer = AdderLinear(4, 3, eta=None)
+    >>> layer(torch.ones(4)).sum().backward()
+    >>> scale_adder_gradients(layer, eta=0.2)
+    >>> layer.adder.grad.square().mean().sqrt()
+    tensor(0.2000)
+    """
+    eta = real("eta", eta, 0.0)
+    if not isinstance(module, nn.Module):
+        raise TypeError(f"module must be a torch.nn.Module, not {type(module).__name__}")
+    for layer in module.modules():
+        if isinstance(layer, _Adder) and (grad := layer.adder.grad) is not None:
+            # Squares can overflow float32, and the factor can overflow float16.
+            wide = grad.double()
+            grad.copy_(wide * (eta * math.sqrt(grad.numel()) / wide.norm().clamp(min=1e-12)))
