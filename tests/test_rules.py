@@ -422,6 +422,44 @@ def test_bad_arguments_are_named_and_nothing_is_written(backend, name, changes, 
     assert not backend.get(out).any()
 
 
+@pytest.mark.parametrize("value", [2**31, 10**400], ids=["2**31", "10**400"])
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [
+        *((name, key) for name in ("lrn", "lrn_grad") for key in ("size", "axis")),
+        *(
+            (name, key)
+            for name in EXAMPLES
+            if name.startswith("adder")
+            for key in ("stride", "padding", "dilation", "groups")
+        ),
+    ],
+)
+def test_integers_past_32_bits_are_refused_at_once(name, key, value):
+    arguments = example(name) | {key: value}
+
+    def refuse():
+        with pytest.raises(ValueError, match=rf"\b{key}\b.*{2**31 - 1}"):
+            getattr(cupyops, name)(**arguments)
+
+    assert peak_bytes(refuse) < 2**20
+
+
+@pytest.mark.parametrize("value", [np.inf, -np.inf, 10**400], ids=["inf", "-inf", "10**400"])
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [
+        *(("lrn", key) for key in ("alpha", "beta", "k")),
+        ("smooth_l1_loss", "beta"),
+        ("huber_loss", "delta"),
+        ("adder_conv2d_grad_weight", "eta"),
+    ],
+)
+def test_real_settings_must_be_finite(name, key, value):
+    with pytest.raises(ValueError, match=rf"\b{key}\b.*finite"):
+        getattr(cupyops, name)(**example(name) | {key: value})
+
+
 @functions()
 def test_complex_is_refused(backend, function):
     arguments = example(function.__name__)
@@ -482,9 +520,26 @@ def test_numpy_path_stays_within_4x_its_input(function, dtype):
     assert peak_bytes(function, **arguments) <= 4 * x.nbytes
 
 
+@functions(["lrn", "lrn_grad"])
+@pytest.mark.parametrize(
+    ("shape", "size"), [((1, 2**22), 5), ((2**21, 2), 5), ((2**10, 2**12), 1001)], ids=str
+)
+def test_numpy_lrn_stays_within_4x_at_any_shape(function, shape, size):
+    x = np.ones(shape, np.float16)
+    assert peak_bytes(function, **place(lambda _: x, example(function.__name__)), size=size) <= 4 * x.nbytes
+
+
+def test_numpy_adder_never_stores_the_padding():
+    x, weight, far = np.ones((1, 1, 1, 1)), np.zeros((1, 1, 1, 1)), 2**31 - 1
+    y = cupyops.adder_conv2d(x, weight, stride=far, padding=far)
+    assert_close(y, [[[[0, 0, 0], [0, -1, 0], [0, 0, 0]]]])
+
+
 @pytest.mark.parametrize(
     ("name", "shapes"),
     [
+        ("l1_cdist", [(6, 10**6), (7, 10**6)]),
+        ("adder_conv1d", [(1, 1, 22_000), (1, 1, 2000)]),
         ("adder_conv2d", [(1, 64, 34, 34), (64, 64, 3, 3)]),
         ("adder_conv2d_grad_input", [(1, 64, 32, 32), (1, 64, 34, 34), (64, 64, 3, 3)]),
         ("adder_conv2d_grad_weight", [(1, 64, 32, 32), (1, 64, 34, 34), (64, 64, 3, 3)]),

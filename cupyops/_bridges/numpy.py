@@ -1,11 +1,12 @@
 """Host arrays: the NumPy implementation."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from cupyops._arrays import PACK_BYTES, Array
+from cupyops._arrays import PACK_BYTES, Array, Shape
 from cupyops._bridges.scalars import SCALARS, foreign, scalar
 from cupyops._operator import Operator, Settings
 
@@ -17,8 +18,11 @@ def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any
             raise foreign("out", out, "NumPy")
         if not out.flags.writeable:
             raise ValueError("out is read-only; pass a writable array")
-    layouts = operator.resolve([describe(array) for array in arrays], settings, describe(out))
-    results = [_allocate(layout) for layout in layouts] if out is None else [out]
+    layouts = _resolve(operator, settings, *map(_key, (out, *arrays)))
+    if out is None:
+        results = [np.ndarray(shape, dtype, strides=strides) for shape, dtype, strides in layouts]
+    else:
+        results = [out]
     compute(operator, results, arrays, settings)
     return results[0] if len(results) == 1 else tuple(results)
 
@@ -41,8 +45,28 @@ def describe(value: Any) -> Any:
     """The `Array` of a NumPy array; scalars and None describe themselves."""
     if not isinstance(value, np.ndarray):
         return value
-    strides = tuple(stride // (value.itemsize or 1) for stride in value.strides)
-    return Array(value.shape, strides, value.dtype.name, value.ctypes.data % PACK_BYTES)
+    return _describe(*_key(value))._replace(misalignment=value.ctypes.data % PACK_BYTES)
+
+
+def _key(value: Any) -> Any:
+    """What the checks depend on, which a scalar's value is no part of."""
+    if isinstance(value, np.ndarray):
+        return value.shape, value.strides, value.dtype
+    return None if value is None else 0.0
+
+
+def _describe(shape: Shape, strides: Shape, dtype: np.dtype) -> Array:
+    return Array(shape, tuple(stride // (dtype.itemsize or 1) for stride in strides), dtype.name)
+
+
+@functools.lru_cache(1024)
+def _resolve(operator: Operator, settings: Settings, *keys: Any) -> list[tuple[Shape, np.dtype, Shape]]:
+    """Check a call, given the keys of `out` and the arrays; each result's shape, dtype and byte strides."""
+    out, *operands = (_describe(*key) if isinstance(key, tuple) else key for key in keys)
+    return [
+        (result.shape, np.dtype(result.dtype), tuple(stride * result.itemsize for stride in result.strides))
+        for result in operator.resolve(operands, settings, out)
+    ]
 
 
 def _adopt(operator: Operator, position: int, value: Any) -> np.ndarray | float | None:
@@ -57,8 +81,3 @@ def _adopt(operator: Operator, position: int, value: Any) -> np.ndarray | float 
         return np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} is not an array: {error}") from None
-
-
-def _allocate(layout: Array) -> np.ndarray:
-    strides = tuple(stride * layout.itemsize for stride in layout.strides)
-    return np.ndarray(layout.shape, layout.dtype, strides=strides)

@@ -64,5 +64,5 @@ def sum_terms(dtype: type, out: np.ndarray, term: Callable[..., np.ndarray], *ar
         total = np.zeros(out[kept].shape, dtype)
         for block in itertools.product(*(s if i in summed else [kept[i]] for i, s in enumerate(slices))):
             terms = term(*(np.ascontiguousarray(piece(array, block), dtype) for array in arrays))
-            total += terms.sum(summed, keepdims=True)
+            total += terms if terms.shape == total.shape else terms.sum(summed, keepdims=True)
         out[kept] = total

@@ -43,12 +43,12 @@ def loss_and_grad(
         clipped = d.clip(-threshold, threshold)
         slope = clipped if huber else clipped / threshold if threshold else np.sign(d)
         if grad is not None:
-            piece["grad"][...] = _weighted(slope * piece["g"], piece.get("weight"))
+            _weigh(np.multiply(slope, piece["g"], out=piece["grad"]), piece.get("weight"))
         if loss is not None:
-            terms = _weighted(slope * (d - 0.5 * clipped), piece.get("weight"))
-            if reduction == "none":
-                piece["terms"][...] = terms
-            else:
+            d -= 0.5 * clipped
+            terms = np.multiply(slope, d, out=piece.get("terms", d))
+            _weigh(terms, piece.get("weight"))
+            if reduction != "none":
                 sums.append(terms.sum())
     if loss is not None and reduction != "none":
         loss[...] = np.array(sums, np.float64).sum() * factor
@@ -58,10 +58,9 @@ def _present(**arrays: Any) -> dict[str, Any]:
     return {name: array for name, array in arrays.items() if array is not None}
 
 
-def _weighted(values: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
-    """Zero where the weight is, even for a NaN."""
+def _weigh(values: np.ndarray, weight: np.ndarray | None) -> None:
+    """Multiply in place; a zero weight gives zero, even for a NaN."""
     if weight is not None:
         values *= weight
         if np.isnan(values).any():  # masking is slow, and seldom changes anything
             values[weight == 0] = 0
-    return values

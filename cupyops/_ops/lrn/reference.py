@@ -13,7 +13,7 @@ def lrn(
     out: np.ndarray, x: np.ndarray, before: int, after: int, factor: float, beta: float, k: float, axis: int
 ) -> None:
     def formula(x: np.ndarray) -> np.ndarray:
-        return x * (k + _window_sums(factor * x * x, before, after)) ** -beta
+        return x * _scale(k + _window_sums(factor * x * x, before, after), beta)
 
     _apply(formula, axis, max(before, after), out, x)
 
@@ -31,11 +31,18 @@ def lrn_grad(
 ) -> None:
     def formula(g: np.ndarray, x: np.ndarray) -> np.ndarray:
         base = k + _window_sums(factor * x * x, before, after)
-        direct = g * base**-beta
+        direct = g * _scale(base, beta)
         # A channel lies in the windows of those in its mirrored window.
         return direct - 2 * factor * beta * _window_sums(direct * (x / base), after, before) * x
 
     _apply(formula, axis, before + after, out, np.broadcast_to(grad_output, x.shape), x)
+
+
+def _scale(base: np.ndarray, beta: float) -> np.ndarray:
+    if beta == 0.75:  # nearly every network's; two roots are several times as fast as a power
+        root = np.sqrt(base)
+        return 1 / (root * np.sqrt(root))
+    return base**-beta
 
 
 def _window_sums(values: np.ndarray, before: int, after: int) -> np.ndarray:
@@ -45,14 +52,13 @@ def _window_sums(values: np.ndarray, before: int, after: int) -> np.ndarray:
     size = before + 1 + after
     runs = np.zeros((channels + size - 1, *values.shape[1:]), values.dtype)
     runs[before : before + channels] = values
-    total, length = None, 1
-    while True:
+    total: Any = 0
+    for length in (2**bit for bit in range(size.bit_length())):
+        if length > 1:
+            runs = runs[: -length // 2] + runs[length // 2 :]
         if size & length:
-            run = runs[size % length :][:channels]
-            total = run if total is None else total + run
-        if 2 * length > size:
-            return total  # type: ignore[return-value]
-        runs, length = runs[:-length] + runs[length:], 2 * length
+            total += runs[size % length :][:channels]
+    return total
 
 
 def _apply(
