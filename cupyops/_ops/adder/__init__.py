@@ -50,6 +50,43 @@ def adder_conv2d(
     eta: float | None = None,
     out: Any = None,
 ) -> Any:
+    """AdderNet's convolution: ``bias - sum |x - weight|`` over each patch.
+
+    The padding is zeros, so a padded tap counts ``|weight|``. PyTorch and JAX differentiate it with the
+    surrogate gradients of Chen et al. (CVPR 2020), `adder_conv2d_grad_input` and `adder_conv2d_grad_weight`.
+
+    Parameters
+    ----------
+    x : array
+        Of shape ([batch,] channels, height, width).
+    weight : array
+        Of shape (filters, channels / groups, kernel height, kernel width).
+    bias : array, optional
+        Of shape (filters,).
+    stride : int or pair of ints
+        The step between patches.
+    padding : int, pair of ints, "valid" or "same"
+        Zeros on both sides. "same" needs a stride of 1, and puts an odd pixel last.
+    dilation : int or pair of ints
+        The step between taps.
+    groups : int
+        Splits the channels and the filters into this many independent layers.
+    eta : float, optional
+        Rescales the weight gradient under autodiff; see `adder_conv2d_grad_weight`.
+    out : array, optional
+        Receives the result, whose shape and dtype it must have. It may overlap an input.
+
+    Returns
+    -------
+    array
+        Of shape ([batch,] filters, output height, output width); float32 for 16-bit input.
+
+    Examples
+    --------
+    >>> x, weight = [[[1.0, 2.0], [3.0, 4.0]]], [[[[0.5, 2.0], [5.0, 1.0]]]]
+    >>> cupyops.adder_conv2d(x, weight)
+    array([[[-5.5]]])
+    """
     settings = adder_settings(2, stride, padding, dilation, groups, eta)
     return call(ADDER, (x, weight, bias), settings, out)
 
@@ -65,6 +102,29 @@ def adder_conv2d_grad_input(
     *,
     out: Any = None,
 ) -> Any:
+    """AdderNet's input gradient, ``sum grad_output * clip(weight - x, -1, 1)``.
+
+    This is the paper's surrogate, not the derivative: finite differences cannot check it.
+
+    Parameters
+    ----------
+    grad_output : array or scalar
+        The gradient with respect to the result of `adder_conv2d`, of that result's shape.
+    x, weight, stride, padding, dilation, groups, out
+        As for `adder_conv2d`.
+
+    Returns
+    -------
+    array
+        Like `x`.
+
+    Examples
+    --------
+    >>> x, weight = [[[1.0, 2.0], [3.0, 4.0]]], [[[[0.5, 2.0], [5.0, 1.0]]]]
+    >>> cupyops.adder_conv2d_grad_input(1.0, x, weight)
+    array([[[-0.5,  0. ],
+            [ 1. , -1. ]]])
+    """
     settings = adder_settings(2, stride, padding, dilation, groups, None)
     return call(ADDER_GRAD_INPUT, (grad_output, x, weight), settings, out)
 
@@ -81,6 +141,31 @@ def adder_conv2d_grad_weight(
     eta: float | None = None,
     out: Any = None,
 ) -> Any:
+    """AdderNet's weight gradient, ``G = sum grad_output * (x - weight)``.
+
+    This is the paper's surrogate, not the derivative: finite differences cannot check it.
+
+    Parameters
+    ----------
+    grad_output : array or scalar
+        The gradient with respect to the result of `adder_conv2d`, of that result's shape.
+    x, weight, stride, padding, dilation, groups, out
+        As for `adder_conv2d`.
+    eta : float, optional
+        Rescales G to ``eta * sqrt(G.size) * G / max(norm(G), 1e-12)``. The published recipe uses 0.2.
+
+    Returns
+    -------
+    array
+        Like `weight`.
+
+    Examples
+    --------
+    >>> x, weight = [[[1.0, 2.0], [3.0, 4.0]]], [[[[0.5, 2.0], [5.0, 1.0]]]]
+    >>> cupyops.adder_conv2d_grad_weight(1.0, x, weight)
+    array([[[[ 0.5,  0. ],
+             [-2. ,  3. ]]]])
+    """
     settings = adder_settings(2, stride, padding, dilation, groups, eta)
     return call(ADDER_GRAD_WEIGHT, (grad_output, x, weight), settings, out)
 
@@ -97,6 +182,15 @@ def adder_conv1d(
     eta: float | None = None,
     out: Any = None,
 ) -> Any:
+    """`adder_conv2d` in one dimension, with the same parameters.
+
+    `x` has shape ([batch,] channels, length), and `weight` (filters, channels / groups, kernel length).
+
+    Examples
+    --------
+    >>> cupyops.adder_conv1d([[1.0, 2.0, 4.0]], [[[1.0, 3.0]]])
+    array([[-1., -2.]])
+    """
     settings = adder_settings(1, stride, padding, dilation, groups, eta)
     return call(ADDER, (x, weight, bias), settings, out)
 
@@ -112,6 +206,13 @@ def adder_conv1d_grad_input(
     *,
     out: Any = None,
 ) -> Any:
+    """`adder_conv2d_grad_input` for `adder_conv1d`, with the same parameters.
+
+    Examples
+    --------
+    >>> cupyops.adder_conv1d_grad_input(1.0, [[1.0, 2.0, 4.0]], [[[1.0, 3.0]]])
+    array([[ 0.,  0., -1.]])
+    """
     settings = adder_settings(1, stride, padding, dilation, groups, None)
     return call(ADDER_GRAD_INPUT, (grad_output, x, weight), settings, out)
 
@@ -128,5 +229,12 @@ def adder_conv1d_grad_weight(
     eta: float | None = None,
     out: Any = None,
 ) -> Any:
+    """`adder_conv2d_grad_weight` for `adder_conv1d`, with the same parameters.
+
+    Examples
+    --------
+    >>> cupyops.adder_conv1d_grad_weight(1.0, [[1.0, 2.0, 4.0]], [[[1.0, 3.0]]])
+    array([[[1., 0.]]])
+    """
     settings = adder_settings(1, stride, padding, dilation, groups, eta)
     return call(ADDER_GRAD_WEIGHT, (grad_output, x, weight), settings, out)

@@ -30,6 +30,40 @@ def lrn(
     convention: str = "torch",
     out: Any = None,
 ) -> Any:
+    """Local response normalization, ``x * (k + a * S) ** -beta``.
+
+    S sums ``x**2`` over a window of channels, which is cut off at the ends of the axis.
+
+    Parameters
+    ----------
+    x : array
+        Of any rank.
+    size : int
+        The channels in a window, at least 1. It may exceed the length of the axis.
+    alpha : float
+        At least 0. The factor a is ``alpha / size``, or `alpha` itself under "alexnet".
+    beta : float
+        The exponent.
+    k : float
+        The offset, at least 0.
+    axis : int
+        The channel axis.
+    convention : {"torch", "onnx", "alexnet"}
+        Whose LRN to match; "alexnet" is also TensorFlow's. An even window has its extra channel
+        before the centre under "torch", and after it under the others. No default depends on this.
+    out : array, optional
+        Receives the result, whose shape and dtype it must have. It may overlap an input.
+
+    Returns
+    -------
+    array
+        Like `x`.
+
+    Examples
+    --------
+    >>> cupyops.lrn([[-3.0, 0.0, 3.0]], size=3, alpha=1.0, beta=1.0)
+    array([[-0.75,  0.  ,  0.75]])
+    """
     return call(LRN, (x,), lrn_settings(size, alpha, beta, k, axis, convention), out)
 
 
@@ -45,4 +79,26 @@ def lrn_grad(
     convention: str = "torch",
     out: Any = None,
 ) -> Any:
+    """The gradient of `lrn`, recomputed from `x`.
+
+    With ``B = k + a * S`` and ``t = grad_output * B ** -beta``, it is ``t - 2 * a * beta * x * T``,
+    where T sums ``t * x / B`` over the mirrored window.
+
+    Parameters
+    ----------
+    grad_output : array or scalar
+        The gradient with respect to the result of `lrn`, of that result's shape.
+    x, size, alpha, beta, k, axis, convention, out
+        As for `lrn`.
+
+    Returns
+    -------
+    array
+        Like `x`.
+
+    Examples
+    --------
+    >>> cupyops.lrn_grad(1.0, [[-3.0, 0.0, 3.0]], size=3, alpha=1.0, beta=1.0)
+    array([[-0.125     ,  0.14285714, -0.125     ]])
+    """
     return call(LRN_GRAD, (grad_output, x), lrn_settings(size, alpha, beta, k, axis, convention), out)
