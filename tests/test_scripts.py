@@ -16,17 +16,11 @@ import cupyops
 ROOT = Path(__file__).resolve().parents[1]
 
 
-@pytest.fixture
-def script(monkeypatch):
-    """Imports a module as the scripts see it; skips the test if a library that it needs is missing."""
-    monkeypatch.syspath_prepend(ROOT / "scripts")
-
-    def load(name, *needs):
-        for library in needs:
-            pytest.importorskip(library)
-        return importlib.import_module(name)
-
-    return load
+def script(name, *needs):
+    """Import a module of scripts/; skips the test if a framework that it needs is missing."""
+    for library in needs:
+        pytest.importorskip(library)
+    return importlib.import_module(name)
 
 
 def run_without_gpu(name, *arguments):
@@ -43,7 +37,6 @@ def test_demo_falls_back_to_numpy():
 
 
 def test_bench_runs_what_it_can_and_merges_runs(tmp_path):
-    pytest.importorskip("tabulate")
     output = tmp_path / "results.json"
     assert "skipping" in run_without_gpu("bench.py", "run", "numpy/logsigmoid", "adder", "--output", output)
     run_without_gpu("bench.py", "run", "numpy/smooth*loss", "--peers", "--output", output)
@@ -52,12 +45,12 @@ def test_bench_runs_what_it_can_and_merges_runs(tmp_path):
     assert all(timing["seconds"] > 0 for record in saved.values() for timing in record["timings"].values())
 
 
-def test_bench_refuses_a_name_that_matches_nothing(script):
+def test_bench_refuses_a_name_that_matches_nothing():
     with pytest.raises(SystemExit, match="no case matches 'lnr'"):
-        script("bench", "tabulate").main(["list", "memory", "lnr"])
+        script("bench").main(["list", "memory", "lnr"])
 
 
-def test_a_failing_contender_leaves_the_others_timed(script):
+def test_a_failing_contender_leaves_the_others_timed():
     timing = script("benchmarks.timing")
     functions = {"bad": lambda: 1 / 0, "good": lambda: np.ones(10**5)}
     timings = timing.measure({name: timing.Contender(f, library="numpy") for name, f in functions.items()})
@@ -66,7 +59,7 @@ def test_a_failing_contender_leaves_the_others_timed(script):
     assert timings["good"].memory >= 8 * 10**5
 
 
-def test_the_sweep_follows_its_seed_and_reaches_every_operator(script):
+def test_the_sweep_follows_its_seed_and_reaches_every_operator():
     sweep = script("benchmarks.suites.sweep")
     first, again, other = ([case.work for case in sweep.cases(seed)] for seed in (1, 1, 2))
     assert first == again != other
@@ -75,11 +68,11 @@ def test_the_sweep_follows_its_seed_and_reaches_every_operator(script):
     assert {work.operator for work in first} == operators
 
 
-def test_names_are_distinct_and_each_has_a_table(script):
+def test_names_are_distinct_and_each_has_a_table():
     names = [case.name for case in script("benchmarks.suites").all_cases(0)]
     assert len(set(names)) == len(names)
-    assert {name.split("/")[0] for name in names} <= set(script("benchmarks.tables", "tabulate").TABLES)
-    assert set(script("benchmarks.chart", "matplotlib").HEADLINE) <= set(names)
+    assert {name.split("/")[0] for name in names} <= set(script("benchmarks.tables").TABLES)
+    assert set(script("benchmarks.chart").HEADLINE) <= set(names)
 
 
 def assert_same_results(work, peer, convert=np.asarray):
@@ -95,7 +88,7 @@ def assert_same_results(work, peer, convert=np.asarray):
         )
 
 
-def test_pytorch_peers_compute_what_we_do(script, monkeypatch):
+def test_pytorch_peers_compute_what_we_do(monkeypatch):
     eager, sweep = script("benchmarks.peers.eager", "torch"), script("benchmarks.suites.sweep")
     monkeypatch.setattr(eager, "MAX_TEMPORARY", 5000)  # so that broadcasts are cut into pieces
     monkeypatch.setattr(sweep.Draw, "dtype", lambda self: "float32")
@@ -106,7 +99,7 @@ def test_pytorch_peers_compute_what_we_do(script, monkeypatch):
             assert_same_results(case.work, getattr(eager, case.work.operator), eager.torch.tensor)
 
 
-def test_array_expressions_compute_what_we_do(script):
+def test_array_expressions_compute_what_we_do():
     x = script("benchmarks.data").Operand((2, 7, 3, 4))
     both = script("benchmarks.operators").loss("smooth_l1_loss_and_grad", x)
     for work in (*script("benchmarks.suites.host").families(x), both):
@@ -114,15 +107,15 @@ def test_array_expressions_compute_what_we_do(script):
 
 
 @pytest.mark.parametrize("direction", ["forward", "grad_input", "grad_weight"])
-def test_xla_peers_compute_what_we_do(script, direction):
+def test_xla_peers_compute_what_we_do(direction):
     xla = script("benchmarks.peers.xla", "jax")
     work = script("benchmarks.operators").Layer((2, 3, 6, 5), 4, stride=2).work(direction)
     with xla.jax.default_matmul_precision("highest"):
         assert_same_results(work, getattr(xla, work.operator))
 
 
-def test_report_fills_the_marked_tables_and_keeps_earlier_peers(script, tmp_path):
-    bench = script("bench", "tabulate", "matplotlib")
+def test_report_fills_the_marked_tables_and_keeps_earlier_peers(tmp_path):
+    bench = script("bench")
     page, runs = tmp_path / "performance.md", [tmp_path / "first.json", tmp_path / "second.json"]
     page.write_text("before\n<!-- table adder -->\nstale\n<!-- end -->\nafter\n")
     for path, times in zip(runs, ({"ours": 9e-3, "eager": 6e-3}, {"ours": 2e-4}), strict=True):
@@ -138,7 +131,7 @@ def test_report_fills_the_marked_tables_and_keeps_earlier_peers(script, tmp_path
 
 
 @pytest.mark.parametrize(("depth", "shape"), [(20, (256, 3, 32, 32)), (50, (32, 3, 224, 224))])
-def test_the_benchmarked_layers_are_the_networks(script, depth, shape):
+def test_the_benchmarked_layers_are_the_networks(depth, shape):
     torch = pytest.importorskip("torch")
     with torch.device("meta"):
         model, images = getattr(script("resnets"), f"resnet{depth}")("conv"), torch.empty(shape)
@@ -152,15 +145,15 @@ def test_the_benchmarked_layers_are_the_networks(script, depth, shape):
     assert seen == set(script("benchmarks.suites.adder").resnet_layers(depth))
 
 
-def test_resnet20_has_the_published_names(script):
+def test_resnet20_has_the_published_names():
     state = script("resnets", "torch").resnet20().state_dict()
     assert len(state) == 132
     assert state["layer2.0.downsample.0.adder"].shape == (32, 16, 1, 1)
     assert state["fc.weight"].shape == (10, 64, 1, 1)
 
 
-def test_training_moves_the_adder_weights_and_plots(script, tmp_path):
-    train = script("train_addernet", "torch", "tqdm", "matplotlib")
+def test_training_moves_the_adder_weights_and_plots(tmp_path):
+    train = script("train_addernet", "torch")
     torch = train.torch
     torch.manual_seed(0)
     model = train.resnets.resnet20(channels=1)

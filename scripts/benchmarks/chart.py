@@ -20,13 +20,13 @@ HEADLINE = {
 COLOURS = {"ours": "#2a9d3f", "compile": "#4477aa", "xla": "#ddaa33", "eager": "#999999"}
 
 
-def draw(results: Results, path: Path) -> bool:
-    """Returns whether any headline case had been measured."""
+def draw(results: Results, path: Path) -> None:
+    """Writes nothing if no headline case has been measured."""
     shown = {
         title: results[name] for name, title in HEADLINE.items() if name in results and seconds(results[name])
     }
     if not shown:
-        return False
+        return
     figure = Figure((11, 3.8), layout="constrained")
     axes = figure.subplots()
     width = 0.88 / len(COLOURS)
@@ -49,4 +49,3 @@ def draw(results: Results, path: Path) -> bool:
     axes.legend(frameon=False, ncols=len(COLOURS), loc="upper right")
     with matplotlib.rc_context({"svg.hashsalt": "cupyops", "svg.fonttype": "none"}):  # small, and repeatable
         figure.savefig(path, metadata={"Date": None})
-    return True

@@ -42,9 +42,8 @@ def load(*paths: Path) -> Results:
 
 
 def save(results: Results, path: Path) -> None:
-    lines = [
-        f"{json.dumps(name)}: {json.dumps(record)}" for name, record in results.items()
-    ]  # for short diffs
+    """A line for each case, so that diffs stay short."""
+    lines = [f"{json.dumps(name)}: {json.dumps(record)}" for name, record in results.items()]
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 

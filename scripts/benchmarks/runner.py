@@ -36,8 +36,8 @@ def _line(name: str, result: Record) -> str:
 def run(cases: Sequence[Case], peers: Collection[str], output: Path, jobs: int) -> results.Results:
     """Returns this run's results; `output` gets them merged into what it holds."""
     gpu = any(case.library != "numpy" for case in cases)
-    machine = results.machine(gpu)
-    print(f"{machine}; {len(cases)} cases; times in microseconds", flush=True)
+    machines = {on_gpu: results.machine(on_gpu) for on_gpu in {False, gpu}}
+    print(f"{machines[gpu]}; {len(cases)} cases; times in microseconds", flush=True)
     if gpu and jobs:
         _warm_up(cases, peers, jobs)
 
@@ -49,7 +49,7 @@ def run(cases: Sequence[Case], peers: Collection[str], output: Path, jobs: int) 
         except Exception as error:
             result = record({"ours": Timing(error=describe(error))})
         print(_line(case.name, result), flush=True)
-        fresh[case.name] = {"machine": machine, **result}
+        fresh[case.name] = {"machine": machines[case.library != "numpy"], **result}
         results.merge(saved, case.name, fresh[case.name])
         results.save(saved, output)
         if gpu:
