@@ -7,24 +7,28 @@ from typing import Any
 
 import numpy as np
 
-CHUNK = 2**15  # elements; a handful of float32 temporaries fit in the L2
+ComputeType = type[np.floating]
+
+CHUNK = 2**16  # elements; a handful of float32 temporaries fit in the L2
 _TERMS = 2**17  # a sum keeps one temporary
 _SHORT_ROW = 32  # below this, NumPy spends longer starting an inner loop than running it
 
 
-def compute_type(*arrays: Any) -> type:
+def compute_type(*arrays: Any) -> ComputeType:
     """Given a call's results and inputs. Integers alone have a float64 result."""
     wide = any(isinstance(array, np.ndarray) and array.dtype.type is np.float64 for array in arrays)
     return np.float64 if wide else np.float32
 
 
-def elementwise(dtype: type, results: Sequence[np.ndarray], arrays: Sequence[Any]) -> Iterator[Any]:
+def elementwise(dtype: ComputeType, results: Sequence[np.ndarray], arrays: Sequence[Any]) -> Iterator[Any]:
     """Matching 1-D pieces of the results and the broadcast arrays, converted to `dtype` and back."""
+    arrays = [dtype(array) if isinstance(array, float) else array for array in arrays]
+    access: list[Any] = [["writeonly"]] * len(results) + [["readonly"]] * len(arrays)
     with np.nditer(
         [*results, *arrays],
         ["buffered", "external_loop", "zerosize_ok"],
-        [["writeonly"]] * len(results) + [["readonly"]] * len(arrays),  # type: ignore[arg-type]
-        [dtype] * (len(results) + len(arrays)),
+        access,
+        [dtype] * len(access),
         casting="unsafe",
         buffersize=CHUNK,
     ) as pieces:
@@ -46,7 +50,9 @@ def cuts(shape: Sequence[int], costs: Sequence[float], size: int) -> list[list[s
     ]
 
 
-def sum_terms(dtype: type, out: np.ndarray, term: Callable[..., np.ndarray], *arrays: np.ndarray) -> None:
+def sum_terms(
+    dtype: ComputeType, out: np.ndarray, term: Callable[..., np.ndarray], *arrays: np.ndarray
+) -> None:
     """Sum `term(*arrays)` over the axes along which `out` broadcasts. All have the same rank."""
     shape = np.broadcast(out, *arrays).shape
     if shape[-1] < _SHORT_ROW:

@@ -14,7 +14,7 @@ import numpy as np
 from cupyops._arrays import Shape, dense
 from cupyops._ops.adder.geometry import Window, windows
 from cupyops._ops.cdist.reference import absolute_difference
-from cupyops._ops.chunks import compute_type, cuts, sum_terms
+from cupyops._ops.chunks import ComputeType, compute_type, cuts, sum_terms
 
 _UNFOLDED = 2**19  # elements in a block of patches
 
@@ -67,7 +67,7 @@ def _pull(g: np.ndarray, x: np.ndarray, w: np.ndarray) -> np.ndarray:
 class _Layer:
     def __init__(
         self,
-        dtype: type,
+        dtype: ComputeType,
         x: np.ndarray,
         weight: np.ndarray,
         stride: Shape,

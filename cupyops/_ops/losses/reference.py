@@ -39,9 +39,15 @@ def loss_and_grad(
     sums = []
     for pieces in elementwise(dtype, list(results.values()), list(arrays.values())):
         piece = dict(zip((*results, *arrays), pieces, strict=True))
-        d = piece["x"] - piece["target"]
-        clipped = d.clip(-threshold, threshold)
-        slope = clipped if huber else clipped / threshold if threshold else np.sign(d)
+        spare = piece["grad"] if loss is None and threshold else None  # a gradient alone needs no temporary
+        d = np.subtract(piece["x"], piece["target"], out=spare)
+        clipped = d.clip(-threshold, threshold, out=spare)
+        if huber or threshold == 1:
+            slope = clipped
+        elif threshold:
+            slope = clipped / threshold
+        else:
+            slope = np.sign(d)
         if grad is not None:
             _weigh(np.multiply(slope, piece["g"], out=piece["grad"]), piece.get("weight"))
         if loss is not None:
