@@ -1,7 +1,7 @@
 """ResNets whose inner layers are adders, and their twins with ordinary convolutions.
 
-As in the AdderNet paper, the first layer and the classifier stay ordinary convolutions and a BatchNorm follows
-every layer. The parameters have the names of the published checkpoints.
+As in the AdderNet paper, the first layer and the classifier stay ordinary convolutions and a BatchNorm
+follows every layer. The parameters have the names of the published checkpoints.
 """
 
 from collections.abc import Sequence

@@ -8,13 +8,12 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import resnets
 import torch
 import torch.nn.functional as F
 from matplotlib.figure import Figure
 from torch import Tensor, nn
 from tqdm import tqdm
-
-import resnets
 
 DATASETS = {"fashion-mnist": "FashionMNIST", "cifar10": "CIFAR10"}
 SIDE = 32
