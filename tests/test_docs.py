@@ -50,7 +50,7 @@ def cases():
 def test_example_runs(text, module):
     code, names = code_of(text), {}
     for framework in ("torch", "jax"):
-        if re.search(rf"\b{framework}\b", f"{code} {module}"):
+        if framework in f"{code} {module}":
             pytest.importorskip(framework)
     if '"cuda"' in code and not pytest.importorskip("torch").cuda.is_available():
         pytest.skip("needs PyTorch with CUDA")
