@@ -1,0 +1,120 @@
+// One skeleton for every elementwise operator: up to two results from any inputs, with any strides.
+//
+// Elements are numbered in one order for all operands. A thread takes UNROLL packs of V elements, and loads
+// them all before it stores any, so a result may lie on an input. The first result may be summed instead.
+#pragma once
+#include "common/reduce.cuh"
+
+constexpr int POINTWISE_THREADS = 256;
+
+enum Access {
+    ABSENT,
+    CONSTANT,  // a value in the parameters
+    PACKED,    // a pack is contiguous and aligned
+    SPLAT,     // a pack is one element, repeated
+    GATHERED,  // each element is found by itself
+    SUMMED,    // each block writes the sum of its elements, times the constant
+};
+
+// FLAT: an element's number is its offset.
+template <class T, int SLOT_, Access ACCESS_, bool FLAT_> struct Operand {
+    using Type = T;
+    static constexpr int SLOT = SLOT_;
+    static constexpr Access ACCESS = ACCESS_;
+    static constexpr bool FLAT = FLAT_;
+};
+
+template <class C> struct Results { C first, second; };
+
+template <class C, class Index, int RANK, int OPERANDS> struct alignas(8) Elements {
+    C settings[4];
+    C constants[OPERANDS];
+    Index size;
+    Divisor<Index> extents[RANK];
+    Index strides[OPERANDS][RANK];
+
+    template <class O> INLINE Index offset(Index element) const {
+        if constexpr (O::FLAT) return element;
+        Index sum = 0;
+#pragma unroll
+        for (int axis = RANK - 1; axis > 0; --axis) sum += extents[axis].take(element) * strides[O::SLOT][axis];
+        return sum + element * strides[O::SLOT][0];
+    }
+};
+
+// One thread's elements: UNROLL packs of V from `start`, a block's width apart, as far as `end`.
+template <class Op, class C, class Index, int V, int UNROLL, class Parameters> struct Share {
+    const Parameters& p;
+    Index start, end;
+
+    template <class T> struct Loaded { Pack<T, V> packs[UNROLL]; };
+
+    INLINE Index element(int u) const { return start + u * V * POINTWISE_THREADS; }
+
+    template <class O, class T> INLINE Loaded<T> load(const T* array) const {
+        Loaded<T> loaded{};
+#pragma unroll
+        for (int u = 0; u < UNROLL; ++u) {
+            if (O::ACCESS != CONSTANT && element(u) >= end) continue;
+            if constexpr (O::ACCESS == PACKED) {
+                loaded.packs[u] = pack_at<V>(array + p.template offset<O>(element(u)));
+            } else {
+#pragma unroll
+                for (int v = 0; v < V; ++v) {
+                    if constexpr (O::ACCESS == CONSTANT) loaded.packs[u][v] = p.constants[O::SLOT];
+                    else loaded.packs[u][v] = array[p.template offset<O>(element(u) + (O::ACCESS == SPLAT ? 0 : v))];
+                }
+            }
+        }
+        return loaded;
+    }
+
+    // Stores the results, and returns the sum of the first.
+    template <class First, class Second, class... T>
+    INLINE C compute(typename First::Type* first, typename Second::Type* second, const Loaded<T>&... inputs) const {
+        C sum = 0;
+#pragma unroll
+        for (int u = 0; u < UNROLL; ++u) {
+            if (element(u) >= end) continue;
+            Pack<typename First::Type, V> firsts;
+            Pack<typename Second::Type, V> seconds;
+#pragma unroll
+            for (int v = 0; v < V; ++v) {
+                const Results<C> results = Op::apply(p.settings, convert<C>(inputs.packs[u][v])...);
+                firsts[v] = convert<typename First::Type>(results.first);
+                seconds[v] = convert<typename Second::Type>(results.second);
+                sum += results.first;
+            }
+            if constexpr (First::ACCESS == PACKED) pack_at<V>(first + p.template offset<First>(element(u))) = firsts;
+            if constexpr (Second::ACCESS == PACKED) pack_at<V>(second + p.template offset<Second>(element(u))) = seconds;
+        }
+        return sum;
+    }
+};
+
+template <class Op, class C, class Index, int RANK, int V, int UNROLL, class First, class Second, class... In>
+__global__ void __launch_bounds__(POINTWISE_THREADS)
+pointwise(const Elements<C, Index, RANK, 2 + sizeof...(In)> p, typename First::Type* first,
+          typename Second::Type* second, const typename In::Type*... inputs) {
+    using Parameters = Elements<C, Index, RANK, 2 + sizeof...(In)>;
+    constexpr Index TILE = POINTWISE_THREADS * V * UNROLL;
+    const Index packed = p.size & ~Index(V - 1);
+    double total = 0;
+
+    // Only a sum has fewer blocks than tiles.
+    Index tile = blockIdx.x * TILE;
+    do {
+        const Share<Op, C, Index, V, UNROLL, Parameters> share{p, tile + Index(threadIdx.x * V), packed};
+        total += share.template compute<First, Second>(first, second, share.template load<In>(inputs)...);
+        tile += gridDim.x * TILE;
+    } while (First::ACCESS == SUMMED && tile < packed);
+
+    if (V > 1 && blockIdx.x == 0) {
+        const Share<Op, C, Index, 1, 1, Parameters> rest{p, packed + Index(threadIdx.x), p.size};
+        total += rest.template compute<First, Second>(first, second, rest.template load<In>(inputs)...);
+    }
+    if constexpr (First::ACCESS == SUMMED) {
+        total = block_sum(total, shared_memory<double>());
+        if (threadIdx.x == 0) first[blockIdx.x] = total * p.constants[0];
+    }
+}

@@ -1,0 +1,138 @@
+"""Plans for the skeleton in cuda/common/pointwise.cuh, and the copies that are built on it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from cupyops import _dtypes
+from cupyops._arrays import PACK_BYTES, Array, Operand, Shape, dense, like, merge_axes
+from cupyops._runtime.plan import WARP, Kernel, Planner, ceil_div, divisors, ints, pack, reals, template
+
+THREADS = 256
+PACKS_PER_THREAD = 2
+ELEMENTS_PER_THREAD = 8  # where packs cannot be used
+SUM_BLOCKS = 4096  # several waves, and few enough for one block to add up
+SINGLE_BLOCK_TILES = 3  # quicker than a second launch
+NARROW_INDEX = 2**30  # leaves 32-bit indices room to step past the end
+
+
+class Sum(NamedTuple):
+    """A result that is the sum of its elements, times a factor."""
+
+    out: Array
+    factor: float
+
+
+def pointwise(
+    planner: Planner,
+    function: Kernel,
+    dtype: str,
+    space: Array,
+    results: tuple[Array | Sum | None, Array | None],
+    inputs: Sequence[Operand],
+    settings: Sequence[float] = (),
+) -> None:
+    """Apply `function` in the compute type `dtype` to each element of `space`, in its memory order."""
+    operands = [*results, *inputs]
+    arrays = {slot: a.broadcast_to(space.shape) for slot, a in enumerate(operands) if isinstance(a, Array)}
+    axes = [
+        (space.shape[axis], tuple(arrays[s].strides[axis] if s in arrays else 0 for s in range(len(operands))))
+        for axis in space.order
+    ]
+    axes = (space.size and merge_axes(axes)) or [(space.size, (1,) * len(operands))]
+    extents = tuple(extent for extent, _ in axes)
+    arrays = {s: a._replace(shape=extents, strides=tuple(axis[1][s] for axis in axes)) for s, a in arrays.items()}
+
+    # Neighbouring threads should touch neighbouring elements of any full-sized array that has no packs.
+    width = PACK_BYTES // max([2, *(array.itemsize for array in arrays.values())])
+    if any(_access(array, width) == "GATHERED" and all(array.strides) for array in arrays.values()):
+        width = 1
+    unroll = PACKS_PER_THREAD if width > 1 else ELEMENTS_PER_THREAD
+    blocks = max(1, ceil_div(space.size, THREADS * width * unroll))
+
+    constants = [operand if isinstance(operand, float) else 0.0 for operand in operands]
+    kinds = []
+    for slot, operand in enumerate(operands):
+        if slot in arrays:
+            array = arrays[slot]
+            kinds.append(template("Operand", array.dtype, slot, _access(array, width), _is_flat(array)))
+        elif isinstance(operand, Sum):
+            kinds.append(template("Operand", operand.out.dtype, slot, "SUMMED", False))
+        else:
+            kinds.append(template("Operand", dtype, slot, "ABSENT" if operand is None else "CONSTANT", False))
+
+    total, second = results
+    first = total.out if isinstance(total, Sum) else total
+    if isinstance(total, Sum):
+        constants[0] = total.factor
+        blocks = 1 if blocks <= SINGLE_BLOCK_TILES else min(blocks, SUM_BLOCKS)
+        first = total.out if blocks == 1 else planner.temporary(dense((blocks,), total.out.dtype))
+
+    wide = max([space.size, *(abs(end) for array in arrays.values() for end in array.span)]) > NARROW_INDEX
+    parameters = pack(
+        reals(dtype, *settings, *[0.0] * (4 - len(settings)), *constants),
+        ints(space.size, wide=wide),
+        divisors(*(max(extent, 1) for extent in extents), wide=wide),
+        ints(*(strides[slot] for slot in range(len(operands)) for _, strides in axes), wide=wide),
+    )
+    index = "int64" if wide else "int32"
+    name = template("pointwise", function.name, dtype, index, len(axes), width, unroll, *kinds)
+    shared = 8 * THREADS // WARP if isinstance(total, Sum) else 0
+    planner.launch(Kernel(function.file, name), blocks, THREADS, shared, parameters, first, second, *inputs)
+
+    if isinstance(total, Sum) and blocks > 1:
+        assert first is not None
+        pointwise(planner, _SCALE, first.dtype, first, (Sum(total.out, 1.0), None), [first], [1.0])
+
+
+def _is_flat(array: Array) -> bool:
+    return array.strides == dense(array.shape, array.dtype).strides
+
+
+def _access(array: Array, width: int) -> str:
+    aligned = array.misalignment % (width * array.itemsize) == 0
+    if width == 1 or (aligned and _is_flat(array)):
+        return "PACKED"
+    *outer, inner = array.strides
+    in_one_row = not outer or array.shape[-1] % width == 0
+    if inner == 0 and (in_one_row or not any(outer)):
+        return "SPLAT"
+    if inner == 1 and in_one_row and aligned and all(stride % width == 0 for stride in outer):
+        return "PACKED"
+    return "GATHERED"
+
+
+_SCALE = Kernel("copy.cu", "Scale")
+
+
+def copy(planner: Planner, out: Array, source: Operand, scale: float = 1.0) -> None:
+    """Convert and broadcast `source` into `out`."""
+    dtype = _dtypes.widen(_dtypes.promote(out.dtype, source.dtype if isinstance(source, Array) else out.dtype))
+    pointwise(planner, _SCALE, dtype, out, (out, None), [source], [scale])
+
+
+def as_layout(planner: Planner, operand: Operand, layout: Array) -> Array:
+    """The operand itself if it has this dense layout and type, or else a copy that does."""
+    if isinstance(operand, Array) and operand.dtype == layout.dtype and operand.has_layout_of(layout):
+        return operand
+    temporary = planner.temporary(layout)
+    copy(planner, temporary, operand)
+    return temporary
+
+
+def as_array(planner: Planner, operand: Operand, shape: Shape, dtype: str) -> Array:
+    """The operand broadcast to `shape`; a scalar is first stored, as `dtype`."""
+    array = operand if isinstance(operand, Array) else as_layout(planner, operand, dense((), dtype))
+    return array.broadcast_to(shape)
+
+
+@contextmanager
+def written_as(planner: Planner, out: Array, layout: Array | None = None) -> Iterator[Array]:
+    """A dense array to write in place of `out`; the layout defaults to `out`'s own without gaps."""
+    layout = layout or like(out, out.dtype)
+    if out.dtype == layout.dtype and out.has_layout_of(layout):
+        yield out
+    else:
+        temporary = planner.temporary(layout)
+        yield temporary
+        copy(planner, out, temporary)

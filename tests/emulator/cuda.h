@@ -1,0 +1,53 @@
+// As much of CUDA C++ as the kernels use, for g++. It includes nothing, so that a variant compiles quickly.
+#pragma once
+#define __device__
+#define __host__
+#define __global__
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+
+struct Dimension { unsigned x; };
+extern Dimension threadIdx, blockIdx, blockDim, gridDim;
+extern unsigned char* shared_bytes;
+void __syncthreads();
+
+namespace emulator {
+// Publishes up to 32 bytes, waits for the warp, and returns every lane's, 32 bytes apart.
+const unsigned char* exchange(const void* value, int size);
+// A copy lands only when its thread waits, so a missing wait reads NaN.
+void queue_copy(void* shared, const void* value, int size);
+void finish_copies();
+void multiply_tf32(float (&d)[4], const float (&a)[4], const float (&b)[2]);
+
+template <class T> void copy_async(T* shared, T value) {
+    *shared = *shared;  // checks the address
+    queue_copy(shared, &value, sizeof(T));
+}
+
+template <class Parameters, class... Pointers> constexpr int size_of(void (*)(Parameters, Pointers...)) {
+    return sizeof(Parameters);
+}
+
+template <class Parameters, class... Pointers> void call(void (*kernel)(Parameters, Pointers...), void** arguments) {
+    struct Ordered {  // braces evaluate from left to right
+        Ordered(void (*kernel)(Parameters, Pointers...), const Parameters& p, Pointers... pointers) { kernel(p, pointers...); }
+    };
+    Ordered{kernel, *static_cast<Parameters*>(*arguments++), static_cast<Pointers>(*arguments++)...};
+}
+}  // namespace emulator
+
+template <class T> T __shfl_xor_sync(unsigned, T value, int distance) {
+    return *reinterpret_cast<const T*>(emulator::exchange(&value, sizeof(T)) + 32 * (threadIdx.x % 32 ^ distance));
+}
+
+inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
+inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
+inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
+inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return (unsigned __int128)a * b >> 64; }
+
+#define UNARY(name) \
+    template <class C> C name(C x) { return __builtin_##name(x); }
+#define BINARY(name) \
+    template <class C> C name(C x, C y) { return __builtin_##name(x, y); }
+UNARY(fabs) UNARY(exp) UNARY(exp2) UNARY(log2) UNARY(log1p) UNARY(sqrt)
+BINARY(fmin) BINARY(fmax) BINARY(copysign)
