@@ -36,12 +36,17 @@ def pointwise(
     operands = [*results, *inputs]
     arrays = {slot: a.broadcast_to(space.shape) for slot, a in enumerate(operands) if isinstance(a, Array)}
     axes = [
-        (space.shape[axis], tuple(arrays[s].strides[axis] if s in arrays else 0 for s in range(len(operands))))
+        (
+            space.shape[axis],
+            tuple(arrays[s].strides[axis] if s in arrays else 0 for s in range(len(operands))),
+        )
         for axis in space.order
     ]
     axes = (space.size and merge_axes(axes)) or [(space.size, (1,) * len(operands))]
     extents = tuple(extent for extent, _ in axes)
-    arrays = {s: a._replace(shape=extents, strides=tuple(axis[1][s] for axis in axes)) for s, a in arrays.items()}
+    arrays = {
+        s: a._replace(shape=extents, strides=tuple(axis[1][s] for axis in axes)) for s, a in arrays.items()
+    }
 
     # Neighbouring threads should touch neighbouring elements of any full-sized array that has no packs.
     width = PACK_BYTES // max([2, *(array.itemsize for array in arrays.values())])
@@ -107,7 +112,9 @@ _SCALE = Kernel("copy.cu", "Scale")
 
 def copy(planner: Planner, out: Array, source: Operand, scale: float = 1.0) -> None:
     """Convert and broadcast `source` into `out`."""
-    dtype = _dtypes.widen(_dtypes.promote(out.dtype, source.dtype if isinstance(source, Array) else out.dtype))
+    dtype = _dtypes.widen(
+        _dtypes.promote(out.dtype, source.dtype if isinstance(source, Array) else out.dtype)
+    )
     pointwise(planner, _SCALE, dtype, out, (out, None), [source], [scale])
 
 

@@ -35,8 +35,19 @@ def build(code, *options):
     if not library.exists():
         BUILT.mkdir(parents=True, exist_ok=True)
         partial = library.with_suffix(f".{os.getpid()}")
-        command = ["g++", "-std=c++17", "-shared", "-fPIC", "-fno-strict-aliasing", "-w", f"-I{HERE}", *options]
-        done = subprocess.run([*command, "-xc++", "-", "-o", partial], input=code, text=True, capture_output=True)
+        command = [
+            "g++",
+            "-std=c++17",
+            "-shared",
+            "-fPIC",
+            "-fno-strict-aliasing",
+            "-w",
+            f"-I{HERE}",
+            *options,
+        ]
+        done = subprocess.run(
+            [*command, "-xc++", "-", "-o", partial], input=code, text=True, capture_output=True
+        )
         assert done.returncode == 0, done.stderr
         partial.replace(library)
     return str(library)
@@ -76,7 +87,9 @@ def run(library, launch, inputs, outputs):
         if array is not None and array.size:
             ranges.append((*byte_bounds(array), index >= len(inputs)))
     allowed = np.array([*ranges, (0, 0, 0)], np.uint64)
-    fault = scheduler().launch(library.entry, launch.blocks, launch.threads, launch.shared, values.ctypes, allowed.ctypes)
+    fault = scheduler().launch(
+        library.entry, launch.blocks, launch.threads, launch.shared, values.ctypes, allowed.ctypes
+    )
     assert not fault, f"{launch.kernel.name}: {fault.decode()}"
 
 

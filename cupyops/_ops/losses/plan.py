@@ -27,7 +27,9 @@ def loss_and_grad(
     factor = reduction_factor(reduction, space.size)
     first = Sum(loss, factor) if loss and reduction != "none" else loss
     inputs = [grad_output, x, target, 1.0 if weight is None else weight]
-    pointwise(planner, _SMOOTH_L1, dtype, space, (first, grad), inputs, [*slopes(threshold, huber, dtype), factor])
+    pointwise(
+        planner, _SMOOTH_L1, dtype, space, (first, grad), inputs, [*slopes(threshold, huber, dtype), factor]
+    )
 
 
 def loss(planner: Planner, out: Array, *arguments: Any) -> None:

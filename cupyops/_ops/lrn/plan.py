@@ -77,7 +77,9 @@ def lrn_grad(
     if not _dtypes.rounded(factor, dtype) or not _dtypes.rounded(beta, dtype):
         # The window has no say, and 0 times an overflowing square would be NaN.
         with np.errstate(all="ignore"):
-            return copy(planner, out, x if grad_output is None else grad_output, float(np.float64(k) ** -beta))
+            return copy(
+                planner, out, x if grad_output is None else grad_output, float(np.float64(k) ** -beta)
+            )
 
     def stored(operand: Operand) -> Array:
         is_float = isinstance(operand, Array) and operand.dtype in _dtypes.FLOATS
@@ -97,7 +99,12 @@ def lrn_grad(
         aligned = not any(array.misalignment for array in arrays if array)
         if before + after >= NARROW_WINDOW:
             _wide(planner, problem, formula, arrays)
-        elif columns == 1 and aligned and channels % problem.width == 0 and x.size // problem.width <= NARROW_INDEX:
+        elif (
+            columns == 1
+            and aligned
+            and channels % problem.width == 0
+            and x.size // problem.width <= NARROW_INDEX
+        ):
             _packed(planner, problem, formula, arrays)
         else:
             _tiled(planner, problem, formula, arrays)
@@ -107,7 +114,9 @@ def lrn_grad(
 def _packed(planner: Planner, problem: Problem, formula: Field, arrays: tuple[Operand, ...]) -> None:
     per_row = problem.channels // problem.width
     count, unroll = problem.images * per_row, 1 if problem.gradient else PACKS_PER_THREAD
-    kernel = Kernel("lrn/packed.cu", template("lrn_packed", problem.window, *problem.types, problem.width, unroll))
+    kernel = Kernel(
+        "lrn/packed.cu", template("lrn_packed", problem.window, *problem.types, problem.width, unroll)
+    )
     parameters = pack(formula, ints(count), divisors(per_row))
     planner.launch(kernel, ceil_div(count, THREADS * unroll), THREADS, 0, parameters, *arrays)
 
@@ -137,7 +146,9 @@ def _tiles(problem: Problem) -> Iterator[Tile]:
             if columns <= threads:
                 runs = min(all_runs, threads // columns)
                 images = threads // (runs * columns) if runs == all_runs else 1
-                yield Tile(run, ceil_div(all_runs, ceil_div(all_runs, runs)), images, columns, columns, columns)
+                yield Tile(
+                    run, ceil_div(all_runs, ceil_div(all_runs, runs)), images, columns, columns, columns
+                )
             else:
                 owned = round_up(ceil_div(columns, ceil_div(columns, threads - width)), width)
                 least_pitch = owned + 2 * width
@@ -162,7 +173,9 @@ def _tile_cost(problem: Problem, tile: Tile) -> float:
     """The work for an image, in steps of one thread along the channels."""
     setup, reach = 8, problem.before + problem.after
     steps = tile.run + setup + reach * (1.0 if problem.gradient else 0.3)
-    tiles = ceil_div(problem.columns, tile.owned) * ceil_div(problem.channels, tile.runs * tile.run) / tile.images
+    tiles = (
+        ceil_div(problem.columns, tile.owned) * ceil_div(problem.channels, tile.runs * tile.run) / tile.images
+    )
 
     words = set()
     for thread in range(min(WARP, tile.images * tile.runs * tile.columns)):
@@ -191,7 +204,9 @@ def _tiled(planner: Planner, problem: Problem, formula: Field, arrays: tuple[Ope
         ints(problem.channels, tile.images, tile.owned, tile.pitch, x_bytes, x_bytes + g_bytes),
         divisors(tile.columns, tile.runs, column_tiles, run_tiles, row_packs),
     )
-    kernel = Kernel("lrn/tiled.cu", template("lrn_tiled", problem.window, *problem.types, problem.width, tile.run))
+    kernel = Kernel(
+        "lrn/tiled.cu", template("lrn_tiled", problem.window, *problem.types, problem.width, tile.run)
+    )
     blocks = column_tiles * run_tiles * ceil_div(problem.images, tile.images)
     planner.launch(kernel, blocks, tile.threads, x_bytes + g_bytes + out_bytes, parameters, *arrays)
 

@@ -1,0 +1,62 @@
+// The last steps of a sum that blocks have shared: adding up their dense partial results, and rescaling by eta.
+#include "common/reduce.cuh"
+
+constexpr int THREADS = 256;
+
+struct alignas(8) Partials {
+    int64 size;  // of each, in packs
+    int count;
+    int teams;   // the threads that share an element; a power of two
+};
+
+// `out` may be the first partial result. With `squares`, each block also writes the sum of its squared totals.
+template <class C, class Out, int V>
+__global__ void __launch_bounds__(THREADS) add_partials(const Partials p, Out* out, const C* partials, double* squares) {
+    const int width = THREADS / p.teams, team = threadIdx.x / width;
+    Pack<C, V>* shared = shared_memory<Pack<C, V>>();
+    double square = 0;
+    for (int64 first = int64(blockIdx.x) * width; first < p.size; first += int64(gridDim.x) * width) {
+        const int64 pack = first + threadIdx.x % width;
+        Pack<C, V> sum{};
+        const auto add = [&](Pack<C, V> other) {
+#pragma unroll
+            for (int v = 0; v < V; ++v) sum[v] += other[v];
+        };
+        if (pack < p.size) {
+#pragma unroll 4
+            for (int i = team; i < p.count; i += p.teams) add(pack_at<V>(partials + (i * p.size + pack) * V));
+        }
+        for (int half = THREADS / 2; half >= width; half /= 2) {
+            if (threadIdx.x >= half && threadIdx.x < 2 * half) shared[threadIdx.x] = sum;
+            __syncthreads();
+            if (threadIdx.x < half) add(shared[threadIdx.x + half]);
+        }
+        if (team == 0 && pack < p.size) {
+            pack_at<V>(out + pack * V) = convert_pack<Out>(sum);
+            for (int v = 0; squares && v < V; ++v) square += double(sum[v]) * sum[v];
+        }
+        if (p.teams > 1) __syncthreads();
+    }
+    if (squares) {
+        square = block_sum(square, shared_memory<double>());
+        if (threadIdx.x == 0) squares[blockIdx.x] = square;
+    }
+}
+
+struct alignas(8) Rescaling {
+    double norm;  // wanted
+    int64 size;
+    int squares;
+};
+
+template <class C, class Out>
+__global__ void __launch_bounds__(THREADS)
+rescale(const Rescaling p, Out* __restrict__ out, const C* __restrict__ totals, const double* __restrict__ squares) {
+    double square = 0;
+    for (int i = threadIdx.x; i < p.squares; i += THREADS) square += squares[i];
+    const double norm = sqrt(block_sum(square, shared_memory<double>()));
+    const double factor = p.norm / (norm < 1e-12 ? 1e-12 : norm);
+#pragma unroll 4
+    for (int64 i = int64(blockIdx.x) * THREADS + threadIdx.x; i < p.size; i += int64(gridDim.x) * THREADS)
+        out[i] = convert<Out>(factor * totals[i]);
+}

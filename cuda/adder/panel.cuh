@@ -1,0 +1,112 @@
+// Moves tiles between global memory, with any strides and type, and shared memory.
+#pragma once
+#include "common/indexing.cuh"
+
+constexpr int THREADS = 128;
+
+// How an array is read. ACROSS: its rows (channels) lie closer together than its strips, so lanes take rows.
+template <class T, bool ACROSS_> struct Stored {
+    using Type = T;
+    static constexpr bool ACROSS = ACROSS_;
+};
+
+// Where a strip lies: slot i is at `offset + i * slot_stride`, and exists if 0 <= start + i * step < extent.
+struct Line {
+    int64 offset;
+    int start, extent;
+};
+
+struct Steps {
+    int64 row_stride, slot_stride;
+    int step, rows;
+};
+
+// A strip's room in shared memory: whole 16-byte packs, and not a number that keeps strips in the same banks.
+__host__ __device__ constexpr int strip_pitch(int slots) { return round_up(slots, 4) + (round_up(slots, 4) % 16 ? 0 : 4); }
+__host__ __device__ constexpr int row_pitch(int elements) { return round_up(elements, 8) + 4; }
+
+// ROWS x STRIPS x SLOTS elements in shared memory, moved in aligned packs of V slots.
+template <int ROWS, int STRIPS, int SLOTS, int V, int STRIP_PITCH_ = strip_pitch(SLOTS), int SLOT_PITCH = 1> struct Panel {
+    static constexpr int STRIP_PITCH = STRIP_PITCH_;
+    static constexpr int ROW_PITCH = row_pitch(SLOT_PITCH == 1 && STRIP_PITCH > 1 ? STRIPS * STRIP_PITCH : SLOTS * SLOT_PITCH);
+    static constexpr int SIZE = ROWS * ROW_PITCH;
+    static constexpr int PACKS = SLOTS / V, COLUMNS = STRIPS * PACKS;
+
+    // Threads that share a column. Finding a column costs about as much as moving four of its rows.
+    static __host__ __device__ constexpr int sharers() {
+        const auto cost = [](int n) { return ceil_div(COLUMNS * n, THREADS) * (4 + ROWS / n); };
+        int best = 1;
+        for (int n = 2; n <= ROWS; n *= 2) best = cost(n) < cost(best) ? n : best;
+        return best;
+    }
+
+    // Calls visit(index in the panel, address in the array, whether that exists) for each pack.
+    template <bool ACROSS, class T, class Locate, class Visit>
+    static INLINE void for_each(T* array, const Steps& steps, Locate locate, Visit visit) {
+        constexpr int SHARERS = sharers(), ITEMS = ACROSS ? ROWS * STRIPS : COLUMNS * SHARERS;
+#pragma unroll
+        for (int pass = 0; pass < ITEMS; pass += THREADS) {
+            const unsigned item = pass + threadIdx.x % THREADS;
+            if (pass + THREADS > ITEMS && item >= ITEMS) break;
+            if constexpr (ACROSS) {
+                const int row = item % ROWS, strip = item / ROWS;
+                const Line line = locate(strip);
+                const unsigned extent = row < steps.rows ? line.extent : 0;
+                T* address = array + line.offset + row * steps.row_stride;
+#pragma unroll
+                for (int slot = 0; slot < SLOTS; slot += V, address += V * steps.slot_stride)
+                    visit(row * ROW_PITCH + strip * STRIP_PITCH + slot * SLOT_PITCH, address,
+                          unsigned(line.start + slot * steps.step) < extent);
+            } else {
+                const unsigned column = SHARERS == 1 ? item : item % COLUMNS;
+                const int first = SHARERS == 1 ? 0 : item / COLUMNS * (ROWS / SHARERS);
+                const int strip = column / PACKS, slot = column % PACKS * V;
+                const Line line = locate(strip);
+                const int rows = unsigned(line.start + slot * steps.step) < line.extent ? steps.rows - first : 0;
+                T* address = array + line.offset + (V > 1 ? slot : slot * steps.slot_stride) + first * steps.row_stride;
+#pragma unroll 16
+                for (int row = 0; row < ROWS / SHARERS; ++row, address += steps.row_stride)
+                    visit((first + row) * ROW_PITCH + strip * STRIP_PITCH + slot * SLOT_PITCH, address, row < rows);
+            }
+        }
+    }
+
+    // What does not exist is zero. The panel is ready after finish_copies().
+    template <class Array, class C, class Locate>
+    static INLINE void load(C* panel, const typename Array::Type* array, const Steps& steps, Locate locate) {
+        for_each<Array::ACROSS>(array, steps, locate, [&](int index, auto* address, bool exists) {
+            if constexpr (SAME<C, typename Array::Type>) copy_async(&pack_at<V>(panel + index), &pack_at<V>(address), exists);
+            else pack_at<V>(panel + index) = convert_pack<C>(load_if(exists, &pack_at<V>(address)));
+        });
+    }
+
+    template <class Array, class C, class Locate>
+    static INLINE void store(typename Array::Type* array, const C* panel, const Steps& steps, Locate locate) {
+        for_each<Array::ACROSS>(array, steps, locate, [&](int index, auto* address, bool exists) {
+            const auto pack = convert_pack<typename Array::Type>(pack_at<V>(panel + index));
+            if (exists) pack_at<V>(address) = pack;
+        });
+    }
+};
+
+// N values from aligned shared memory, which has room for whole packs.
+template <class C, int N> INLINE void read_packs(C (&values)[N], const C* shared) {
+#pragma unroll
+    for (int i = 0; i < N; i += PACK<C>) {
+        const auto pack = pack_at<PACK<C>>(shared + i);
+#pragma unroll
+        for (int v = 0; v < PACK<C>; ++v)
+            if (i + v < N) values[i + v] = pack[v];
+    }
+}
+
+template <class C, int N> INLINE void write_packs(C* shared, const C (&values)[N]) {
+#pragma unroll
+    for (int i = 0; i < N; i += PACK<C>) {
+        Pack<C, PACK<C>> pack{};
+#pragma unroll
+        for (int v = 0; v < PACK<C>; ++v)
+            if (i + v < N) pack[v] = values[i + v];
+        pack_at<PACK<C>>(shared + i) = pack;
+    }
+}

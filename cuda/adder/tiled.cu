@@ -1,0 +1,143 @@
+// The problem of adder/problem.cuh, tiled like a matrix product.
+//
+// A thread holds the sums of one strip for OUTPUTS outputs, and LANES threads share a strip. A stage is ROWS
+// channels at one y tap and one chunk of x taps; it is copied to shared memory while the one before is summed.
+#include "adder/panel.cuh"
+#include "adder/problem.cuh"
+
+enum { X_PHASE, Y_PHASE, OUTPUT_TILE, STRIP_TILE, SPLIT };
+constexpr int UNROLL3 = 1;
+
+struct alignas(16) Origin {
+    int64 offset;
+    int y, x;
+};
+
+// OUT_V: the result and the anchor move in packs of this many places.
+template <class Term, Direction DIRECTION, class C, class S, int OUTPUTS, int LANES, int ROWS, int OUT_V,
+          class Source, class Weight, class Extra, class Out>
+__global__ void __launch_bounds__(THREADS, sizeof(C) == 4 ? 4 : 2)
+adder_tiled(const Problem p, typename Out::Type* __restrict__ out, const typename Source::Type* __restrict__ source,
+            const typename Weight::Type* __restrict__ weight, const typename Extra::Type* __restrict__ extra) {
+    constexpr int STRIPS = THREADS / LANES, TILE_OUTPUTS = OUTPUTS * LANES;
+    using Sources = Panel<ROWS, STRIPS, S::SLOTS, S::V>;
+    using Weights = Panel<ROWS, TILE_OUTPUTS, S::TAPS, 1, 1, TILE_OUTPUTS>;
+    using Results = Panel<TILE_OUTPUTS, STRIPS, S::PLACES, OUT_V>;
+    constexpr int STAGE = Sources::SIZE + Weights::SIZE;
+    Origin* origins = shared_memory<Origin>();
+    C* panels = reinterpret_cast<C*>(origins + STRIPS);
+
+    const int block = blockIdx.x, split = p.digits[SPLIT].of(block), strip_tile = p.digits[STRIP_TILE].of(block);
+    const int output_tile = p.digits[OUTPUT_TILE].of(block), first_output = output_tile * TILE_OUTPUTS;
+    const int outputs = p.outputs - first_output;
+    // Phases differ in work; rotating them keeps the heavy ones from meeting on one multiprocessor.
+    const auto phase = [&](int digit, int turn) {
+        turn += p.digits[digit].of(block);
+        return p.digits[digit].extent.take(turn);
+    };
+    const int turn = strip_tile * p.digits[OUTPUT_TILE].extent.value + output_tile;
+    const Walk y = walk<DIRECTION>(p.y, phase(Y_PHASE, turn / 2)), x = walk<DIRECTION>(p.x, phase(X_PHASE, turn));
+
+    source += p.group_offset(p.source, block);
+    weight += p.group_offset(p.weight, block) + first_output * p.weight.output;
+    out += p.group_offset(p.out, block) + first_output * p.out.output + split * p.split_stride;
+    if (extra) extra += p.group_offset(p.extra, block) + first_output * p.extra.output;
+
+    struct Place { int image, y, x; bool exists; };
+    const auto place = [&](int strip) {
+        strip += strip_tile * STRIPS;
+        int image = least(strip, p.strips - 1);
+        const int at_x = p.row_strips.take(image) * S::PLACES, at_y = p.image_rows.take(image);
+        return Place{image, at_y, at_x, strip < p.strips && at_y < y.count};
+    };
+    // The result and the anchor have the same shape.
+    const auto result_steps = [&](const Strides& strides) { return Steps{strides.output, x.step * strides.x, 1, outputs}; };
+    const auto result_lines = [&](const Strides& strides) {
+        return [&](int strip) {
+            const Place at = place(strip);
+            return Line{strides.of_pixel(at.image, y.first + at.y * y.step, x.first + at.x * x.step), at.x, at.exists ? x.count : 0};
+        };
+    };
+
+    if (threadIdx.x < STRIPS) {
+        const Place at = place(threadIdx.x);
+        const int at_y = y.origin + at.y * y.advance, at_x = x.origin + at.x * x.advance - S::SHIFT;
+        origins[threadIdx.x] = {p.source.of_pixel(at.image, at_y, at_x), at_y, at_x};
+    }
+
+    // A thread's outputs come in fours, so that the lanes of a strip read adjacent packs of weights.
+    const int lane = threadIdx.x % LANES, strip = threadIdx.x / LANES;
+    const auto output = [&](int n) { return n / 4 * 4 * LANES + 4 * lane + n % 4; };
+    const auto own_results = [&](int n) { return panels + output(n) * Results::ROW_PITCH + strip * Results::STRIP_PITCH; };
+
+    const int chunks = ceil_div(x.taps, S::TAPS), stages = ceil_div(p.channels, ROWS) * y.taps * chunks;
+    const int share = ceil_div(stages, p.splits), begin = split * share, count = least(share, stages - begin);
+
+    C sums[OUTPUTS][S::PLACES] = {}, anchors[OUTPUTS][S::PLACES] = {};
+    if (count > 0) {
+        if constexpr (Term::ANCHOR) {
+            Results::template load<Extra>(panels, extra, result_steps(p.extra), result_lines(p.extra));
+            finish_copies();
+#pragma unroll
+            for (int n = 0; n < OUTPUTS; ++n) read_packs(anchors[n], own_results(n));
+        }
+        int x_tap = begin % chunks * S::TAPS, y_tap = begin / chunks % y.taps, channel = begin / chunks / y.taps * ROWS;
+        int rows = 0, taps = 0;
+        for (int stage = 0; stage <= count; ++stage) {
+            finish_copies();
+            const int loaded_rows = rows, loaded_taps = taps;
+            if (stage < count) {
+                C* next = panels + stage % 2 * STAGE;
+                rows = least(ROWS, p.channels - channel), taps = x.taps - x_tap;
+                const int down = y_tap * y.spacing, across = x_tap * x.spacing;
+                Sources::template load<Source>(
+                    next, source + channel * p.source.channel + p.source.of_pixel(0, down, across),
+                    Steps{p.source.channel, p.sample * p.source.x, p.sample, rows}, [&](int strip) {
+                        const Origin at = origins[strip];
+                        return Line{at.offset, at.x + across, unsigned(at.y + down) < y.extent ? x.extent : 0};
+                    });
+                Weights::template load<Weight>(
+                    next + Sources::SIZE,
+                    weight + channel * p.weight.channel + p.weight.of_pixel(0, y.tap + y_tap * y.tap_step, x.tap + x_tap * x.tap_step),
+                    Steps{p.weight.channel, x.tap_step * p.weight.x, 1, rows},
+                    [&](int n) { return Line{n * p.weight.output, 0, n >= outputs ? 0 : S::RAGGED ? taps : S::TAPS}; });
+                if ((x_tap += S::TAPS) >= x.taps) x_tap = 0, ++y_tap;
+                if (y_tap == y.taps) y_tap = 0, channel += ROWS;
+            }
+
+            const C* loaded = panels + (stage + 1) % 2 * STAGE;
+            const C* source_row = loaded + strip * Sources::STRIP_PITCH;
+            const C* weight_row = loaded + Sources::SIZE + output(0);
+            const auto add_row = [&](int row) {
+                C slots[S::SLOTS];
+                read_packs(slots, source_row + row * Sources::ROW_PITCH);
+#pragma unroll
+                for (int tap = 0; tap < S::TAPS; ++tap) {
+                    if (S::RAGGED && tap > 0 && tap >= loaded_taps) break;
+#pragma unroll
+                    for (int n = 0; n < OUTPUTS; n += 4) {
+                        C weights[4];
+                        read_packs(weights, weight_row + row * Weights::ROW_PITCH + tap * TILE_OUTPUTS + n * LANES);
+#pragma unroll
+                        for (int i = 0; i < 4; ++i) add_tap<Term, S>(sums[n + i], slots, tap, weights[i], anchors[n + i]);
+                    }
+                }
+            };
+            constexpr int UNROLL = least(ROWS, S::TAPS == 1 ? 4 : S::TAPS <= 3 ? UNROLL3 : 1);
+#pragma unroll UNROLL
+            for (int row = 0; row < loaded_rows; ++row) add_row(row);
+        }
+    }
+
+    __syncthreads();
+#pragma unroll
+    for (int n = 0; n < OUTPUTS; ++n) {
+        const bool biased = !Term::ANCHOR && extra && split == 0 && output(n) < outputs;
+        const C bias = convert<C>(load_if(biased, extra + output(n) * p.extra.output));
+#pragma unroll
+        for (int m = 0; m < S::PLACES; ++m) sums[n][m] = Term::ANCHOR ? sums[n][m] : bias + Term::SIGN * sums[n][m];
+        write_packs(own_results(n), sums[n]);
+    }
+    __syncthreads();
+    Results::template store<Out>(out, panels, result_steps(p.out), result_lines(p.out));
+}

@@ -1,0 +1,30 @@
+"""The sizes in cuda/adder/panel.cuh, and how long blocks of its kernels take."""
+
+from cupyops._runtime.plan import Gpu, ceil_div, round_up
+
+THREADS = 128  # a warp for each of a multiprocessor's schedulers
+LOAD_CYCLES = 900  # the least that a stage takes, waiting for memory
+_BUSY = (0.72, 0.9, 0.97, 1.0)  # the share of cycles that issue, by the number of resident blocks
+
+
+def strip_pitch(slots: int) -> int:
+    return round_up(slots, 4) + (0 if round_up(slots, 4) % 16 else 4)
+
+
+def row_pitch(elements: int) -> int:
+    return round_up(elements, 8) + 4
+
+
+def panel_size(rows: int, strips: int, slots: int) -> int:
+    return rows * row_pitch(strips * strip_pitch(slots))
+
+
+def resident_blocks(gpu: Gpu, shared: int, by_registers: int) -> int:
+    return max(1, min(by_registers, gpu.shared_per_multiprocessor // (shared + 1024)))
+
+
+def cycles(gpu: Gpu, blocks: int, resident: int, stages: float, instructions: float) -> float:
+    """For the busiest multiprocessor, when a block has that many stages and instructions a thread."""
+    load = ceil_div(blocks, gpu.multiprocessors)
+    issuing = load * instructions / _BUSY[min(load, resident) - 1]
+    return max(issuing, ceil_div(load, resident) * (stages + 3) * LOAD_CYCLES)

@@ -1,0 +1,115 @@
+"""The launches of the adder convolution and its gradients: each states its problem in axes and strides."""
+
+from typing import Any, NamedTuple
+
+from cupyops._arrays import Array, Operand, Shape, compute_type
+from cupyops._ops.adder.geometry import Window, windows
+from cupyops._ops.adder.problem import Axis, Problem, Sliding, Term, arrange
+from cupyops._ops.adder.products import add_products
+from cupyops._ops.adder.sums import add_sums
+from cupyops._ops.pointwise import as_array, written_as
+from cupyops._runtime.plan import Planner
+
+NEGATED_DISTANCE = Term("Distance<-1>", 2, anchored=False)
+CLIPPED_PULL = Term("ClippedPull", 3, anchored=True)
+
+
+class Walked(NamedTuple):
+    """An array, and its strides along the axes of a layer."""
+
+    array: Array | None
+    group: int = 0
+    filter: int = 0
+    channel: int = 0
+    spatial: Shape = (0, 0, 0)  # the batch first
+
+
+class Layer:
+    def __init__(
+        self,
+        x: Array,
+        weight: Array,
+        stride: Shape,
+        padding: Shape,
+        same: bool,
+        dilation: Shape,
+        groups: int,
+        eta: Any,
+    ) -> None:
+        self.rank, self.groups = len(stride), groups
+        self.filters, self.channels = weight.shape[0] // groups, weight.shape[1]
+        batch = x.shape[: -self.rank - 1]
+        self.windows = [
+            _simplified(w) for w in windows(x.shape, weight.shape, stride, padding, same, dilation)
+        ]
+        self.output_shape = (*batch, weight.shape[0], *(window.outputs for window in self.windows))
+        self.windows.insert(0, Window(*(batch or (1,)) * 2))
+
+    def _image_strides(self, array: Array) -> tuple[int, Shape]:
+        batch, channel, *spatial = (0, *array.strides)[-self.rank - 2 :]
+        return channel, (batch, *spatial)
+
+    def input(self, array: Array) -> Walked:
+        channel, spatial = self._image_strides(array)
+        return Walked(array, channel * self.channels, 0, channel, spatial)
+
+    def output(self, array: Array) -> Walked:
+        channel, spatial = self._image_strides(array)
+        return Walked(array, channel * self.filters, channel, 0, spatial)
+
+    def weight(self, array: Array) -> Walked:
+        filter_, channel, *taps = array.broadcast_to(array.shape).strides
+        return Walked(array, filter_ * self.filters, filter_, channel, (0, *taps))
+
+    def bias(self, array: Array | None) -> Walked:
+        return Walked(array, array.strides[0] * self.filters, array.strides[0]) if array else Walked(None)
+
+    def problem(self, dtype: str, *walked: Walked, backward: bool = False) -> Problem:
+        """From the source, the weight, the extra array and the result."""
+
+        def axis(extent: int, name: str) -> Axis:
+            return Axis(extent, tuple(getattr(w, name) if extent > 1 else 0 for w in walked))
+
+        filters, channels = axis(self.filters, "filter"), axis(self.channels, "channel")
+        spatial = [
+            Sliding(window, tuple(w.spatial[i] for w in walked)) for i, window in enumerate(self.windows)
+        ]
+        arrays: Any = tuple(w.array for w in walked)
+        written, summed = (channels, filters) if backward else (filters, channels)
+        return arrange(arrays, dtype, [axis(self.groups, "group")], written, summed, spatial, backward)
+
+
+def _simplified(window: Window) -> Window:
+    """The same window, without a stride or dilation that has no effect."""
+    window = window._replace(dilation=1) if window.taps == 1 else window
+    reach = (window.taps - 1) * window.dilation
+    return window._replace(stride=min(window.stride, max(1, window.pixels + 2 * window.padding - reach)))
+
+
+def forward(
+    planner: Planner, out: Array, x: Array, weight: Array, bias: Array | None, *settings: Any
+) -> None:
+    layer = Layer(x, weight, *settings)
+    with written_as(planner, out) as y:
+        walked = layer.input(x), layer.weight(weight), layer.bias(bias), layer.output(y)
+        add_sums(planner, NEGATED_DISTANCE, layer.problem(out.dtype, *walked))
+
+
+def grad_input(
+    planner: Planner, out: Array, grad_output: Operand, x: Array, weight: Array, *settings: Any
+) -> None:
+    layer, dtype = Layer(x, weight, *settings), compute_type(grad_output, x, weight)
+    g = as_array(planner, grad_output, layer.output_shape, dtype)
+    with written_as(planner, out) as gradient:
+        walked = layer.output(g), layer.weight(weight), layer.input(x), layer.input(gradient)
+        add_sums(planner, CLIPPED_PULL, layer.problem(dtype, *walked, backward=True))
+
+
+def grad_weight(
+    planner: Planner, out: Array, grad_output: Operand, x: Array, weight: Array, *settings: Any
+) -> None:
+    layer, dtype = Layer(x, weight, *settings), compute_type(grad_output, x, weight)
+    g = as_array(planner, grad_output, layer.output_shape, dtype)
+    with written_as(planner, out) as gradient:
+        walked = layer.input(x), layer.weight(weight), layer.output(g), layer.weight(gradient)
+        add_products(planner, layer.problem(dtype, *walked), eta=settings[-1])

@@ -1,0 +1,227 @@
+"""The problem of cuda/adder/problem.cuh, to which convolutions, distances and their gradients reduce."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from cupyops import _dtypes
+from cupyops._arguments import MAX_INDEX
+from cupyops._arrays import Array, Shape, merge_axes
+from cupyops._ops.adder.geometry import Window
+from cupyops._runtime.plan import ceil_div, divisors, ints, longs, pack, round_up, template
+
+SOURCE, WEIGHT, EXTRA, OUT = range(4)  # the order of the arrays, and of an axis's strides
+GROUP_AXES, DIGITS = 3, 6
+MAX_EXTENT = MAX_INDEX - 2**16  # leaves room to round up to whole tiles
+MAX_TAPS, MAX_SLOTS = 7, 24  # of a strip, which lives in registers
+PACK = 4  # places that move together where alignment allows
+
+
+class Axis(NamedTuple):
+    extent: int = 1
+    strides: Shape = (0, 0, 0, 0)
+
+
+class Sliding(NamedTuple):
+    window: Window
+    strides: Shape
+
+    @classmethod
+    def plain(cls, extent: int = 1, strides: Shape = (0, 0, 0, 0)) -> "Sliding":
+        return cls(Window(extent, extent), strides)
+
+    @property
+    def is_plain(self) -> bool:
+        return self.window == Window(self.window.pixels, self.window.pixels)
+
+
+class Term(NamedTuple):
+    name: str
+    instructions: int
+    anchored: bool  # the extra array has the result's shape
+
+
+class Strip(NamedTuple):
+    places: int
+    taps: int
+    advance: int
+    spacing: int
+    width: int  # of a pack
+    shift: int
+    ragged: bool
+    sample: int
+
+    @property
+    def slots(self) -> int:
+        return round_up(
+            self.shift + (self.places - 1) * self.advance + (self.taps - 1) * self.spacing + 1, self.width
+        )
+
+    @property
+    def name(self) -> str:
+        return template("Strip", *self[:-1])
+
+
+class Problem(NamedTuple):
+    arrays: tuple[Array, Array, Array | None, Array]
+    dtype: str  # to compute in
+    backward: bool  # the result has the windows' pixels, and the source their outputs
+    groups: tuple[Axis, ...]
+    outputs: Axis
+    channels: Axis
+    images: Axis
+    y: Sliding
+    x: Sliding
+
+    @property
+    def itemsize(self) -> int:
+        return _dtypes.ITEMSIZE[self.dtype]
+
+    @property
+    def group_count(self) -> int:
+        return math.prod(axis.extent for axis in self.groups)
+
+    @property
+    def direction(self) -> str:
+        if not self.backward:
+            return "FORWARD"
+        return "PHASED" if max(self.y.window.stride, self.x.window.stride) > 1 else "BACKWARD"
+
+    def dtype_of(self, which: int) -> str:
+        array = self.arrays[which]
+        return array.dtype if array else self.dtype
+
+    def transposed(self) -> "Problem":
+        return self._replace(y=self.x, x=self.y)
+
+    def extent(self, axis: Sliding) -> int:
+        """Of the result."""
+        return axis.window.pixels if self.backward else axis.window.outputs
+
+    def phases(self, axis: Sliding) -> int:
+        return min(axis.window.stride, axis.window.pixels) if self.backward else 1
+
+    def places(self, axis: Sliding) -> int:
+        """In the longest phase."""
+        return ceil_div(axis.window.pixels, axis.window.stride) if self.backward else axis.window.outputs
+
+    def taps(self, axis: Sliding) -> int:
+        """In the phase with the most."""
+        return ceil_div(axis.window.taps, _periods(axis.window)[0]) if self.backward else axis.window.taps
+
+    def strip_count(self, places: int) -> int:
+        """In one phase of one group."""
+        return self.images.extent * self.places(self.y) * ceil_div(self.places(self.x), places)
+
+    def strip(self, places: int, packed: bool = False) -> Strip:
+        """The strip with the most taps that fits in registers; in packs if asked and possible."""
+        window, taps = self.x.window, self.taps(self.x)
+        advance, spacing = (1, _periods(window)[1]) if self.backward else (window.stride, window.dilation)
+        sample = math.gcd(advance, spacing)
+        strip = Strip(places, 1, 1, 1, 1, 0, False, advance)
+        for chunk in range(2, min(taps, MAX_TAPS) + 1):
+            ragged = taps % chunk != 0 or self.direction == "PHASED"
+            wider = Strip(places, chunk, advance // sample, spacing // sample, 1, 0, ragged, sample)
+            if wider.slots <= min(MAX_SLOTS, places * chunk) and ceil_div(taps, chunk) < ceil_div(
+                taps, strip.taps
+            ):
+                strip = wider
+        extent = window.outputs if self.backward else window.pixels
+        if packed and strip.sample == 1 and strip.taps == taps and self.has_packs(SOURCE, extent):
+            reach = (taps - 1) * spacing - window.padding if self.backward else window.padding
+            return strip._replace(width=PACK, shift=-reach % PACK)
+        return strip
+
+    def has_packs(self, which: int, extent: int) -> bool:
+        """Whether an array's rows along x, of this extent, are whole aligned packs."""
+        array = self.arrays[which]
+        others = (*self.groups, self.outputs, self.channels, self.images, self.y)
+        return (
+            array is not None
+            and self.direction != "PHASED"
+            and max(array.itemsize, self.itemsize) <= 4
+            and self.x.strides[which] == 1
+            and array.misalignment % (PACK * array.itemsize) == 0
+            and all(n % PACK == 0 for n in (extent, *(axis.strides[which] for axis in others)))
+        )
+
+    def stored(self, which: int, rows: Axis, strips: Axis | Sliding) -> str:
+        """`Stored` of cuda/adder/panel.cuh."""
+        across = 0 < abs(rows.strides[which]) < abs(strips.strides[which])
+        return template("Stored", self.dtype_of(which), across)
+
+    def parameters(self, strip: Strip, digits: Sequence[tuple[int, int]], splits: int, strips: int) -> bytes:
+        """`digits` holds (what lies below, extent) for the groups and then for the kernel's own."""
+        axes = (*self.groups, self.images, self.outputs, self.channels, self.y, self.x)
+        flat = [n for digit in digits for n in digit] + [1, 1] * (GROUP_AXES + DIGITS - len(digits))
+        if max(strips, *flat) > MAX_EXTENT:
+            raise ValueError("the arrays are too large for one call on the GPU; split the batch")
+        return pack(
+            longs(*(axis.strides[which] for which in range(4) for axis in axes), self.arrays[OUT].size),
+            ints(*self.y.window, *_periods(self.y.window), *self.x.window, *_periods(self.x.window)),
+            ints(self.images.extent, self.outputs.extent, self.channels.extent, strip.sample, strips, splits),
+            divisors(*flat, ceil_div(self.places(self.x), strip.places), max(1, self.places(self.y))),
+        )
+
+
+def _periods(window: Window) -> tuple[int, int]:
+    common = math.gcd(window.stride, window.dilation)
+    return window.stride // common, window.dilation // common
+
+
+def number(extents: Mapping[str, int]) -> tuple[dict[str, tuple[int, int]], int]:
+    """Digits for coordinates that are listed from fastest to slowest, and how many numbers they make."""
+    digits, below = {}, 1
+    for name, extent in extents.items():
+        digits[name] = below, extent
+        below *= extent
+    return digits, below
+
+
+def group_extents(problem: Problem) -> dict[str, int]:
+    """From fastest to slowest."""
+    return {name: axis.extent for name, axis in zip(reversed(GROUPS), reversed(problem.groups), strict=True)}
+
+
+GROUPS = tuple(f"group {axis}" for axis in range(GROUP_AXES))
+
+
+def arrange(
+    arrays: tuple[Array, Array, Array | None, Array],
+    dtype: str,
+    groups: Sequence[Axis],
+    outputs: Axis,
+    channels: Axis,
+    spatial: Sequence[Sliding],
+    backward: bool = False,
+) -> Problem:
+    """Fit up to three spatial axes, of which the first of three is plain, to images, y and x."""
+    merged: list[Sliding] = []
+    for axis in spatial:
+        joined = [axis]
+        if axis.is_plain:
+            run = [merged.pop(), axis] if merged and merged[-1].is_plain else [axis]
+            joined = [
+                Sliding.plain(*a) for a in merge_axes([(a.window.pixels, a.strides) for a in run], 2**30)
+            ]
+        merged += joined
+    images, y, x = [Sliding.plain()] * (3 - len(merged)) + merged
+
+    for window in (
+        y.window,
+        x.window,
+        *(Window(a.extent, 0) for a in (outputs, channels, *groups)),
+        images.window,
+    ):
+        # Strips run past the end of an axis, and their coordinates must not wrap.
+        if (
+            window.pixels + 2 * window.padding + (window.taps + 16) * window.dilation + 16 * window.stride
+            > MAX_EXTENT
+        ):
+            raise ValueError(
+                f"an axis of {window.pixels}, with its padding and stride, must stay below 2**31 on the GPU"
+            )
+    padded = (*groups, *[Axis()] * (GROUP_AXES - len(groups)))
+    return Problem(
+        arrays, dtype, backward, padded, outputs, channels, Axis(images.window.pixels, images.strides), y, x
+    )

@@ -1,0 +1,183 @@
+"""Plans for the weight gradient: cuda/adder/weight_tiled.cu and weight_direct.cu."""
+
+from typing import NamedTuple
+
+from cupyops._ops.adder import panels
+from cupyops._ops.adder.partials import shared_sum, split_choices, split_cycles
+from cupyops._ops.adder.problem import (
+    EXTRA,
+    GROUPS,
+    MAX_TAPS,
+    OUT,
+    PACK,
+    SOURCE,
+    WEIGHT,
+    Problem,
+    Strip,
+    group_extents,
+    number,
+)
+from cupyops._runtime.plan import WARP, Gpu, Kernel, Planner, ceil_div, next_power_of_two, template
+
+PLACES, WARP_STRIPS, WARPS = 8, 4, 4
+MMA_CYCLES = 6.5  # for one 16 x 8 x 8 product
+DIRECT_PAIRS = 16  # (filter, channel) pairs in a group, up to which a warp's tile of 128 is too empty
+DIRECT_THREADS = 256
+
+
+def add_products(planner: Planner, problem: Problem, eta: float | None) -> None:
+    if problem.outputs.extent * problem.channels.extent <= DIRECT_PAIRS:
+        _direct(planner, problem, eta)
+    else:
+        turned = problem.transposed()
+        short_rows = problem.places(problem.x) <= PLACES // 2 < turned.places(turned.x)
+        _tiled(planner, turned if short_rows else problem, eta)
+
+
+class Tile(NamedTuple):
+    """A warp has 16 * m filters by 8 * n channels, and a block m_warps by n_warps of those."""
+
+    m: int
+    n: int
+    m_warps: int
+    n_warps: int
+
+    @property
+    def filters(self) -> int:
+        return 16 * self.m * self.m_warps
+
+    @property
+    def channels(self) -> int:
+        return 8 * self.n * self.n_warps
+
+    @property
+    def teams(self) -> int:
+        return WARPS // (self.m_warps * self.n_warps)
+
+    @property
+    def strips(self) -> int:
+        return self.teams * WARP_STRIPS
+
+    def shared(self, strip: Strip, itemsize: int) -> int:
+        stage = panels.panel_size(self.channels, self.strips, strip.slots)
+        stage += panels.panel_size(self.filters, self.strips, PLACES)
+        return max(2 * stage, self.teams * self.filters * (self.channels * strip.taps + 1)) * itemsize
+
+    def stage_cycles(self, strip: Strip) -> float:
+        """Products and copies overlap only in part."""
+        copies = self.strips * (self.channels * strip.slots + self.filters * PLACES) / panels.THREADS
+        products = 3 * PLACES // 2 * self.m * self.n * strip.taps
+        return 150 + products * MMA_CYCLES + 4 * copies + 10 * (4 * self.m + 3 * self.n)
+
+
+def _best_tile(gpu: Gpu, p: Problem, strip: Strip) -> Tile:
+    """It depends on the layer alone, so that new image and batch sizes compile little."""
+    most_sums = 12 if p.itemsize == 4 and strip.slots <= 20 else MAX_TAPS  # fours, in a thread's registers
+    tiles = [
+        Tile(m, n, m_warps, n_warps)
+        for m, n in ((2, 4), (2, 2), (2, 1), (1, 2), (1, 1))
+        for m_warps, n_warps in ((2, 2), (4, 1), (1, 4), (2, 1), (1, 2), (1, 1))
+        if m * n * strip.taps <= most_sums
+    ]
+
+    def cost(tile: Tile) -> float:
+        count = ceil_div(p.outputs.extent, tile.filters) * ceil_div(p.channels.extent, tile.channels)
+        resident = panels.resident_blocks(gpu, tile.shared(strip, p.itemsize), 3)
+        return count * tile.stage_cycles(strip) / tile.strips * (1 + 0.6 / resident)
+
+    return min((tile for tile in tiles if tile.shared(strip, p.itemsize) <= gpu.shared_per_block), key=cost)
+
+
+def _tiled(planner: Planner, p: Problem, eta: float | None) -> None:
+    gpu, strip = planner.gpu, p.strip(PLACES, packed=True)
+    tile = _best_tile(gpu, p, strip)
+    shared, strips = tile.shared(strip, p.itemsize), p.strip_count(PLACES)
+    extents = {
+        "x chunk": ceil_div(p.x.window.taps, strip.taps),
+        "y tap": p.y.window.taps,
+        "channel tile": ceil_div(p.channels.extent, tile.channels),
+        "filter tile": ceil_div(p.outputs.extent, tile.filters),
+        **group_extents(p),
+    }
+    tiles, stages, resident = (
+        number(extents)[1],
+        ceil_div(strips, tile.strips),
+        panels.resident_blocks(gpu, shared, 3),
+    )
+
+    def cycles(splits: int) -> float:
+        share = ceil_div(stages, splits)
+        instructions = 300 + 100 * tile.m * tile.n * strip.taps + share * tile.stage_cycles(strip)
+        return panels.cycles(gpu, tiles * splits, resident, share, instructions) + split_cycles(p, splits)
+
+    splits = min(split_choices(p, stages, tiles, resident * gpu.multiprocessors), key=cycles)
+    digits, blocks = number(extents | {"split": splits})
+    order = (*GROUPS, "x chunk", "y tap", "channel tile", "filter tile", "split")
+    parameters = p.parameters(strip, [digits[key] for key in order], splits, strips)
+    with shared_sum(planner, p.arrays[OUT], p.dtype, splits, eta) as out:
+        name = template(
+            "adder_weight_tiled",
+            p.dtype,
+            p.dtype == "float32" and gpu.architecture >= 80,
+            strip.name,
+            PACK if p.has_packs(EXTRA, p.x.window.outputs) else 1,
+            *tile,
+            p.stored(SOURCE, p.channels, p.x),
+            p.dtype_of(WEIGHT),
+            p.stored(EXTRA, p.outputs, p.x),
+            out.dtype,
+        )
+        planner.launch(
+            Kernel("adder/weight_tiled.cu", name),
+            blocks,
+            panels.THREADS,
+            shared,
+            parameters,
+            out,
+            *p.arrays[:OUT],
+        )
+
+
+def _direct(planner: Planner, p: Problem, eta: float | None) -> None:
+    def stride(strides: tuple[int, ...]) -> float:
+        return abs(strides[SOURCE]) or float("inf")
+
+    # Lanes follow the fastest axis of x: its channels, or else the axis that the strips do not run along.
+    innermost = min(stride(axis.strides) for axis in (p.channels, *p.groups)) < min(
+        stride(p.x.strides), stride(p.y.strides)
+    )
+    if stride(p.x.strides) < stride(p.y.strides) and p.places(p.y) >= PLACES // 2:
+        p = p.transposed()
+    digits, pairs = number({"channel": p.channels.extent, "filter": p.outputs.extent, **group_extents(p)})
+    lanes = min(WARP, next_power_of_two(pairs)) if innermost else 1
+
+    strip, taps = p.strip(7 if p.places(p.x) % 7 == 0 else PLACES), p.y.window.taps
+    y_taps = ceil_div(taps, ceil_div(taps, max(1, 128 // p.itemsize // strip.taps)))
+    y_taps = min(y_taps, MAX_TAPS)
+    extents = {
+        "x chunk": ceil_div(p.x.window.taps, strip.taps),
+        "y chunk": ceil_div(taps, y_taps),
+        "pair tile": ceil_div(pairs, lanes),
+    }
+    strips, tiles = p.strip_count(strip.places), number(extents)[1]
+    # Several strips for each thread pay for the block's sum.
+    shares = ceil_div(strips, 4 * DIRECT_THREADS // lanes)
+    splits = split_choices(p, shares, tiles, 6 * planner.gpu.multiprocessors)[-1]
+
+    block_digits, blocks = number(extents | {"split": splits})
+    ordered = [*(digits[key] for key in (*GROUPS, "channel", "filter")), *block_digits.values()]
+    shared = (y_taps * strip.taps + 1) * DIRECT_THREADS // WARP * lanes * p.itemsize
+    with shared_sum(planner, p.arrays[OUT], p.dtype, splits, eta) as out:
+        name = template(
+            "adder_weight_direct", p.dtype, strip.name, y_taps, lanes, *map(p.dtype_of, range(OUT)), out.dtype
+        )
+        parameters = p.parameters(strip, ordered, splits, strips)
+        planner.launch(
+            Kernel("adder/weight_direct.cu", name),
+            blocks,
+            DIRECT_THREADS,
+            shared,
+            parameters,
+            out,
+            *p.arrays[:OUT],
+        )
