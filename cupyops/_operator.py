@@ -11,6 +11,11 @@ Settings = tuple[Any, ...]  # the checked arguments that are not arrays; hashabl
 OPERATORS: dict[str, "Operator"] = {}
 
 
+def check_dtype(name: str, dtype: str) -> None:
+    if dtype not in _dtypes.ITEMSIZE:
+        raise TypeError(f"{name} has dtype {dtype}; it must be one of {_dtypes.FLOATS}, an integer or bool")
+
+
 class Framework(Protocol):
     """What gradient and batching rules may use of PyTorch or JAX, besides arithmetic and indexing."""
 
@@ -59,10 +64,8 @@ class Operator:
         for name, operand in zip(self.arrays, operands, strict=True):
             if operand is None and name not in self.optional:
                 raise TypeError(f"{name} must be an array, not None")
-            if isinstance(operand, Array) and operand.dtype not in _dtypes.ITEMSIZE:
-                raise TypeError(
-                    f"{name} has dtype {operand.dtype}; it must be one of {_dtypes.FLOATS}, an integer or bool"
-                )
+            if isinstance(operand, Array):
+                check_dtype(name, operand.dtype)
         results = self.results(*operands, *settings)
         if out is None:
             return results
@@ -95,10 +98,11 @@ class Operator:
         grad_outputs: Sequence[Any],
         arrays: Sequence[Any],
         settings: Settings,
-    ) -> tuple[Any, ...]:
+    ) -> list[Any]:
         if self.gradient is None:
             raise NotImplementedError(f"cupyops has no derivative of {self.name}, which is itself a gradient")
-        return self.gradient(framework, wanted, *grad_outputs, *arrays, *settings)
+        gradients = self.gradient(framework, wanted, *grad_outputs, *arrays, *settings)
+        return [gradient if asks else None for gradient, asks in zip(gradients, wanted, strict=True)]
 
     def no_forward_mode(self) -> NotImplementedError:
         return NotImplementedError(f"cupyops has no forward-mode derivative of {self.name}; use reverse mode")

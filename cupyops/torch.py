@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 import cupyops._bridges.torch as bridge
 from cupyops._arguments import integer, real
-from cupyops._ops.adder import PerAxis, adder_settings, per_axis
+from cupyops._ops.adder import PerAxis, adder_conv1d, adder_settings, per_axis
 from cupyops._ops.adder.operators import ADDER
 from cupyops._ops.logsigmoid import logsigmoid
 from cupyops._ops.losses import huber_loss, huber_settings, smooth_l1_loss, smooth_l1_settings
@@ -261,12 +261,9 @@ class AdderLinear(_Adder):
     def forward(self, x: Tensor) -> Tensor:
         if x.ndim == 0 or x.shape[-1] != self.in_features:
             raise ValueError(f"x must have shape (..., {self.in_features}), not {tuple(x.shape)}")
-        # The rows are the pixels of one channels-last image.
-        image = x.reshape(-1, self.in_features).T
-        y = bridge.call(
-            ADDER, (image, self.adder.unsqueeze(2), self.b), adder_settings(1, 1, 0, 1, 1, self.eta)
-        )
-        return y.T.reshape(*x.shape[:-1], self.out_features)
+        # Each row is a signal of length 1.
+        y = adder_conv1d(x.reshape(-1, self.in_features, 1), self.adder.unsqueeze(2), self.b, eta=self.eta)
+        return y.reshape(*x.shape[:-1], self.out_features)
 
 
 @torch.no_grad()

@@ -4,12 +4,15 @@ The dispatcher costs more host time than a small kernel, so a call goes through 
 """
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from cupyops._bridges.scalars import foreign
 from cupyops._bridges.torch import library
 from cupyops._bridges.torch.autograd import record
 from cupyops._bridges.torch.eager import run
@@ -19,12 +22,12 @@ _C = torch._C
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 # Any other key marks a tensor that is more than its memory: sparse, lazily negated, batched, meta...
 _PLAIN_KEYS = ("CPU", "CUDA", "AutogradCPU", "AutogradCUDA", "AutocastCPU", "AutocastCUDA", "ADInplaceOrView")
-_SPECIAL = -1
-for _name in _PLAIN_KEYS:
-    _SPECIAL &= ~_C.DispatchKeySet(getattr(_C.DispatchKey, _name)).raw_repr()
+_SPECIAL = ~reduce(or_, (_C.DispatchKeySet(getattr(_C.DispatchKey, key)).raw_repr() for key in _PLAIN_KEYS))
 
 
 def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any = None) -> Any:
+    if out is not None:
+        _check_writable(out, arrays)
     if (
         torch.compiler.is_dynamo_compiling()
         or _C._len_torch_dispatch_stack()
@@ -42,8 +45,15 @@ def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any
         elif array is not None and isinstance(array, Tensor):
             return library.call(operator, arrays, settings, out)
 
-    if not (requires_grad and torch.is_grad_enabled()):
-        return run(operator, arrays, settings, out)
-    if out is not None:
-        raise library.out_with_gradient()
-    return record(run, operator, arrays, settings)
+    if requires_grad and torch.is_grad_enabled():
+        return record(run, operator, arrays, settings)
+    return run(operator, arrays, settings, out)
+
+
+def _check_writable(out: Any, arrays: Sequence[Any]) -> None:
+    if not isinstance(out, Tensor):
+        raise foreign("out", out, "PyTorch")
+    if torch.is_grad_enabled() and any(isinstance(a, Tensor) and a.requires_grad for a in (*arrays, out)):
+        raise ValueError("out cannot be used while a gradient is recorded; omit it, or use torch.no_grad()")
+    if not torch.compiler.is_compiling() and out.is_inference() and not torch.is_inference_mode_enabled():
+        raise ValueError("out is an inference tensor, read-only outside inference mode; pass a clone")

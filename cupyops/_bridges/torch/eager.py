@@ -9,13 +9,11 @@ from torch import Tensor
 
 from cupyops._arrays import PACK_BYTES, Array
 from cupyops._bridges.programs import CACHED_CALLS, HostProgram
-from cupyops._bridges.scalars import common_device, foreign, scalar
+from cupyops._bridges.scalars import common_device, scalar
 from cupyops._operator import Operator, Settings
 
 
 def run(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any = None) -> Any:
-    if out is not None and not isinstance(out, Tensor):
-        raise foreign("out", out, "PyTorch")
     keys: list[Any] = []
     pointers = []
     for array in arrays if out is None else (*arrays, out):
@@ -36,8 +34,6 @@ def run(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any 
             pointers.append(result.data_ptr())
         out = results[0] if len(results) == 1 else tuple(results)
     else:
-        if out.is_inference() and not torch.is_inference_mode_enabled():
-            raise ValueError("out is an inference tensor, read-only outside inference mode; pass a clone")
         if out.is_cuda and program.hazards.found(pointers):
             program = _prepare(operator, settings, True, *keys)[0]
         torch.autograd.graph.increment_version(out)

@@ -14,7 +14,7 @@ from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 
 from cupyops._arrays import Array
-from cupyops._bridges.scalars import common_device, foreign, scalar
+from cupyops._bridges.scalars import common_device, scalar
 from cupyops._bridges.torch.autograd import TORCH, join, record, split
 from cupyops._bridges.torch.eager import dtype_name, run
 from cupyops._operator import OPERATORS, Operator, Settings
@@ -34,20 +34,12 @@ def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any
     if out is None:
         return op(*tensors, *scalars, *settings)
 
-    if not isinstance(out, Tensor):
-        raise foreign("out", out, "PyTorch")
-    if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in (*tensors, out)):
-        raise out_with_gradient()
     common_device(operator, _devices((*tensors, out)))
     if all(tensor is None for tensor in tensors):  # the dispatcher needs a tensor; scalars alone are float64
         tensors[0], scalars[0] = out.new_full((), scalars[0], dtype=torch.float64), None
     result = op(*tensors, *scalars, *settings)
     operator.check_out(_describe(out), _describe(result))
     return out.copy_(result)
-
-
-def out_with_gradient() -> ValueError:
-    return ValueError("out cannot be used while a gradient is recorded; omit it, or use torch.no_grad()")
 
 
 def _op(operator: Operator) -> Any:

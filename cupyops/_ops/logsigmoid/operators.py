@@ -29,7 +29,7 @@ def _second_gradient(framework: Framework, wanted: Sequence[bool], h: Any, g: An
     if not isinstance(x, float):
         x = framework.cast(x, _dtypes.widen(framework.dtype(h)))
     by_g = framework.call(LOGSIGMOID_GRAD, (h, x), ())
-    by_x = framework.call(LOGSIGMOID_GRAD, (-g * by_g, -x), ()) if wanted[1] else None
+    by_x = framework.call(LOGSIGMOID_GRAD, (-by_g * g, -x), ()) if wanted[1] else None
     return by_g, by_x
 
 

@@ -39,10 +39,12 @@ def _grad_results(*arguments: Any) -> tuple[Array]:
     return _both_results(*arguments)[1:]
 
 
-def _widened(framework: Framework, dtype: str, *arrays: Any) -> list[Any]:
-    dtypes = [framework.dtype(array) for array in arrays if hasattr(array, "shape")]
-    wide = _dtypes.widen(_dtypes.promote(dtype, *dtypes))
-    return [framework.cast(array, wide) if hasattr(array, "shape") else array for array in arrays]
+def _widened(framework: Framework, array: Any, *others: Any) -> Any:
+    """An array in the type in which it computes beside the others; a scalar as it is."""
+    if not hasattr(array, "shape"):
+        return array
+    dtypes = [framework.dtype(other) for other in (array, *others) if hasattr(other, "shape")]
+    return framework.cast(array, _dtypes.widen(_dtypes.promote(*dtypes)))
 
 
 def _gradient(
@@ -50,7 +52,7 @@ def _gradient(
 ) -> tuple[Any, Any, None]:
     # The target's gradient must not be rounded to x's type before it is summed or widened.
     if wanted[1] and hasattr(x, "shape") and (x.dtype != target.dtype or x.shape != target.shape):
-        (x,) = _widened(framework, framework.dtype(target), x)
+        x = _widened(framework, x, target)
     by_x = framework.call(LOSS_GRAD, (g, x, target, weight), settings)
     return by_x, -by_x if wanted[1] else None, None
 
@@ -66,7 +68,8 @@ def _second_gradient(
     *settings: Any,
 ) -> tuple[Any, Any, Any, None]:
     threshold, huber, reduction = settings
-    h, g, x, target, weight = _widened(framework, framework.dtype(h), h, g, x, target, weight)
+    arrays = h, g, x, target, weight
+    h, g, x, target, weight = (_widened(framework, array, *arrays) for array in arrays)
     h = h * reduction_factor(reduction, math.prod(h.shape))
     by_g = (
         framework.call(LOSS_GRAD, (h, x, target, weight), (threshold, huber, "none")) if wanted[0] else None
@@ -82,8 +85,10 @@ def _second_gradient(
 def _both_gradient(
     framework: Framework, wanted: Sequence[bool], of_loss: Any, of_grad: Any, g: Any, *rest: Any
 ) -> tuple[Any, ...]:
-    first = (None, *_gradient(framework, wanted[1:], of_loss, *rest))
     second = _second_gradient(framework, wanted, of_grad, g, *rest)
+    if not any(wanted[1:]):
+        return second
+    first = (None, *_gradient(framework, wanted[1:], of_loss, *rest))
     return tuple(b if a is None else a + b for a, b in zip(first, second, strict=True))
 
 
@@ -102,7 +107,7 @@ def _batched(
     threshold, huber, reduction = settings
     size = batch_size(mapped, x, target, weight)
     if reduction != "none":  # 16-bit terms must not be rounded before they are summed
-        x = _widened(framework, "bool", x, target, weight)[0]
+        x = _widened(framework, x, target, weight)
     arrays = _spread(framework, mapped, size, x, target, weight)
     terms = framework.call(LOSS, arrays, (threshold, huber, "none"))
     if reduction == "none":
@@ -120,9 +125,7 @@ def _grad_batched(
     arrays = _spread(framework, mapped[1:], batch_size(mapped, g, x, target, weight), x, target, weight)
     shape = tuple(arrays[0].shape)
     if reduction == "mean":
-        g = _widened(framework, "bool", g, x, target, weight)[0] * reduction_factor(
-            "mean", math.prod(shape[1:])
-        )
+        g = _widened(framework, g, x, target, weight) * reduction_factor("mean", math.prod(shape[1:]))
     g = spread_grad_output(framework, g, mapped[0], shape)
     return framework.call(LOSS_GRAD, (g, *arrays), (threshold, huber, "none"))
 

@@ -1,0 +1,224 @@
+"""JAX arrays: one primitive for all operators, which launches on XLA's buffers and stream.
+
+A `custom_vjp` would be differentiated before it is batched: under `grad(vmap(model))`, an adder's weight
+gradient would take a call for each example, and `eta` would normalise each.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.experimental.buffer_callback import buffer_callback
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+from jax.sharding import PartitionSpec
+
+from cupyops import _dtypes
+from cupyops._arrays import PACK_BYTES, Array, compute_type, dense
+from cupyops._bridges import capsules
+from cupyops._bridges.programs import HostProgram
+from cupyops._bridges.scalars import scalar
+from cupyops._operator import Operator, Settings
+
+
+class _Spec(NamedTuple):
+    """The static part of a call."""
+
+    operator: Operator
+    settings: Settings
+    slots: tuple[Any, ...]  # for each array argument: a scalar, None, or ... for a JAX array
+
+    def __repr__(self) -> str:
+        return f"{self.operator.name}{self.settings}"
+
+    def fill(self, values: Sequence[Any]) -> list[Any]:
+        """The array arguments, given a value for each JAX array."""
+        remaining = iter(values)
+        return [next(remaining) if slot is ... else slot for slot in self.slots]
+
+    def flags(self, flags: Sequence[bool]) -> list[bool]:
+        return [slot is ... and flag for slot, flag in zip(self.slots, self.fill(flags), strict=True)]
+
+    def resolve(self, operands: Sequence[Any]) -> tuple[Array, ...]:
+        return self.operator.resolve(self.fill(operands), self.settings)
+
+
+def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any = None) -> Any:
+    if out is not None:
+        raise TypeError("out cannot be used with JAX arrays, which are immutable; use the result")
+    slots = [... if isinstance(a, jax.Array) else scalar(operator, i, a, "JAX") for i, a in enumerate(arrays)]
+    results = _apply(
+        _Spec(operator, settings, tuple(slots)), *[a for a in arrays if isinstance(a, jax.Array)]
+    )
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+class _Jax:
+    """JAX as a `Framework`."""
+
+    xp = jnp
+    call = staticmethod(call)
+
+    def dtype(self, array: jax.Array) -> str:
+        return array.dtype.name
+
+    def cast(self, array: jax.Array, dtype: str) -> jax.Array:
+        """Without x64, float64 stands for float32."""
+        return jax.lax.convert_element_type(array, jax.dtypes.canonicalize_dtype(dtype))
+
+
+_JAX = _Jax()
+_call_p = Primitive("cupyops")
+# Linear in the tangents that follow the call's arrays. It can only be transposed.
+_tangent_p = Primitive("cupyops_tangent")
+
+
+def _describe(array: Any, batch_axes: int = 0) -> Array:
+    """XLA gives a callback row-major buffers."""
+    return dense(array.shape[batch_axes:], array.dtype.name)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _apply(spec: _Spec, *arrays: jax.Array) -> list[jax.Array]:
+    # A Python scalar that went through `jit` is weakly typed, and must still not promote.
+    weak = [a.ndim == 0 and jax.typeof(a).weak_type and a.dtype.name in _dtypes.ITEMSIZE for a in arrays]
+    operands = [0.0 if is_weak else _describe(array) for array, is_weak in zip(arrays, weak, strict=True)]
+    layouts = spec.resolve(operands)
+    wide = compute_type(*operands)
+    # Integers alone would compute as float64, which JAX may not have.
+    no_floats = not any(
+        isinstance(operand, Array) and operand.dtype in _dtypes.FLOATS for operand in operands
+    )
+    inputs = [
+        _JAX.cast(a, wide) if is_weak or no_floats else a for a, is_weak in zip(arrays, weak, strict=True)
+    ]
+    results = _call_p.bind(*_vary_together(inputs), spec=spec)
+    return [_JAX.cast(result, layout.dtype) for result, layout in zip(results, layouts, strict=True)]
+
+
+def _vary_together(arrays: Sequence[jax.Array]) -> list[jax.Array]:
+    """Under `shard_map`, this is what sums the gradient of a replicated array over the shards."""
+    varying = [jax.typeof(array).manual_axis_type.varying for array in arrays]
+    missing = [tuple(sorted(frozenset().union(*varying) - own, key=str)) for own in varying]
+    return [
+        jax.lax.pcast(a, axes, to="varying") if axes else a for a, axes in zip(arrays, missing, strict=True)
+    ]
+
+
+def _abstract(*avals: Any, spec: _Spec, **_: Any) -> list[Any]:
+    if any(axis is not None for aval in avals for axis in aval.sharding.spec):
+        raise ValueError("cupyops cannot partition explicitly sharded arrays; call it inside jax.shard_map")
+    sharding = avals[0].sharding.update(spec=PartitionSpec())
+    layouts = spec.resolve([_describe(aval) for aval in avals])
+    return [
+        avals[0].update(shape=r.shape, dtype=jnp.dtype(r.dtype), weak_type=False, sharding=sharding)
+        for r in layouts
+    ]
+
+
+def _eager(*arrays: jax.Array, spec: _Spec) -> list[jax.Array]:
+    with jax.disable_jit(False):
+        return _apply(spec, *arrays)
+
+
+def _on_cpu(*arrays: jax.Array, spec: _Spec) -> list[jax.Array]:
+    operands = [_describe(array) for array in arrays]
+    program = HostProgram(spec.operator, spec.fill(operands), spec.settings, spec.resolve(operands))
+    return _launch(spec, arrays, 0, lambda context, device, pointers: program.run(pointers, 0, None))
+
+
+def _on_gpu(*arrays: jax.Array, spec: _Spec) -> list[jax.Array]:
+    from cupyops._runtime.program import Program, Stream
+
+    # Kernels load now: while XLA runs, that would wait for its collectives. Any local GPU may get the call.
+    operands = [_describe(array) for array in arrays]
+    arguments = spec.operator, spec.fill(operands), spec.settings, spec.resolve(operands)
+    devices = [device.local_hardware_id for device in jax.local_devices(backend="cuda")]
+    programs = {device: Program(*arguments, device) for device in devices}
+    workspace = max(program.workspace for program in programs.values())
+
+    def run(context: Any, device: int, pointers: list[int]) -> None:
+        if any(pointer % PACK_BYTES for pointer in pointers):
+            raise ValueError(f"a JAX array is not aligned to {PACK_BYTES} bytes; pass a copy")
+        scratch = pointers.pop() if workspace else 0
+        programs[device].run(pointers, scratch, Stream(context.stream))
+
+    return _launch(spec, arrays, workspace, run)
+
+
+def _launch(spec: _Spec, arrays: Sequence[Any], workspace: int, run: Callable[..., None]) -> list[jax.Array]:
+    """Have XLA call `run` with the addresses of the arguments, the results and any workspace."""
+    layouts = spec.resolve([_describe(array) for array in arrays])
+    outputs = [jax.ShapeDtypeStruct(layout.shape, layout.dtype) for layout in layouts]
+    if workspace:
+        outputs.append(jax.ShapeDtypeStruct((workspace,), "uint8"))
+
+    def callback(context: Any, results: Sequence[Any], *inputs: Any) -> None:
+        remaining = iter(inputs)
+        buffers = [next(remaining) if slot is ... else None for slot in spec.slots] + list(results)
+        pointers = [0 if buffer is None else capsules.address(buffer.__dlpack__()) for buffer in buffers]
+        run(context, results[0].__dlpack_device__()[1], pointers)
+
+    return buffer_callback(callback, outputs)(*arrays)[: len(layouts)]
+
+
+def _jvp(arrays: Sequence[Any], tangents: Sequence[Any], *, spec: _Spec) -> tuple[Any, Any]:
+    wanted = tuple(type(tangent) is not ad.Zero for tangent in tangents)
+    spec.operator.check_wanted(spec.flags(wanted))
+    given = [tangent for tangent in tangents if type(tangent) is not ad.Zero]
+    return _call_p.bind(*arrays, spec=spec), _tangent_p.bind(*arrays, *given, spec=spec, wanted=wanted)
+
+
+def _transpose(cotangents: Sequence[Any], *operands: Any, spec: _Spec, wanted: Sequence[bool]) -> list[Any]:
+    arrays = spec.fill([jnp.asarray(array) for array in operands[: len(wanted)]])
+    grad_outputs = [jnp.asarray(ad.instantiate_zeros(cotangent)) for cotangent in cotangents]
+    flags = spec.flags(wanted)
+    gradients = spec.operator.backward(_JAX, flags, grad_outputs, arrays, spec.settings)
+    fitted = [_fit(g, array) for g, array, flag in zip(gradients, arrays, flags, strict=True) if flag]
+    return [None] * len(wanted) + fitted
+
+
+def _fit(gradient: jax.Array, array: jax.Array) -> jax.Array:
+    """Summed over the axes along which its array was broadcast, and of its type."""
+    shape = (1,) * (gradient.ndim - array.ndim) + array.shape
+    axes = tuple(axis for axis, extent in enumerate(shape) if extent != gradient.shape[axis])
+    return gradient.sum(axes).reshape(array.shape).astype(array.dtype)
+
+
+def _no_forward_mode(*_: Any, spec: _Spec, **__: Any) -> Any:
+    raise spec.operator.no_forward_mode()
+
+
+def _batch(arrays: Sequence[Any], axes: Sequence[int | None], *, spec: _Spec) -> tuple[Any, list[int]]:
+    mapped = [axis is not None for axis in axes]
+    arrays = [
+        jnp.asarray(a) if axis is None else jnp.moveaxis(a, axis, 0)
+        for a, axis in zip(arrays, axes, strict=True)
+    ]
+    layouts = spec.resolve([_describe(*pair) for pair in zip(arrays, mapped, strict=True)])
+    results = spec.operator.batch(_JAX, spec.flags(mapped), spec.fill(arrays), spec.settings, layouts)
+    if results is None:
+
+        def one(items: Sequence[Any]) -> list[jax.Array]:
+            return _apply(spec, *[a if item is None else item for a, item in zip(arrays, items, strict=True)])
+
+        results = jax.lax.map(one, [a if flag else None for a, flag in zip(arrays, mapped, strict=True)])
+    return results, [0] * len(layouts)
+
+
+for _primitive in (_call_p, _tangent_p):
+    _primitive.multiple_results = True
+    _primitive.def_abstract_eval(_abstract)
+
+_call_p.def_impl(_eager)
+mlir.register_lowering(_call_p, mlir.lower_fun(_on_cpu), platform="cpu")
+mlir.register_lowering(_call_p, mlir.lower_fun(_on_gpu), platform="cuda")
+ad.primitive_jvps[_call_p] = _jvp
+batching.primitive_batchers[_call_p] = _batch
+
+ad.primitive_transposes[_tangent_p] = _transpose
+_tangent_p.def_impl(_no_forward_mode)
+mlir.register_lowering(_tangent_p, _no_forward_mode)
+ad.primitive_jvps[_tangent_p] = batching.primitive_batchers[_tangent_p] = _no_forward_mode
