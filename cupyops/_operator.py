@@ -16,6 +16,18 @@ def check_dtype(name: str, dtype: str) -> None:
         raise TypeError(f"{name} has dtype {dtype}; it must be one of {_dtypes.FLOATS}, an integer or bool")
 
 
+def check_out(out: Array, result: Array) -> None:
+    if out.shape != result.shape:
+        raise ValueError(f"out must have the result's shape {result.shape}, not {out.shape}")
+    if out.dtype != result.dtype:
+        raise TypeError(f"out must have the result's dtype {result.dtype}, not {out.dtype}")
+
+
+def check_no_overlap(out: Array) -> None:
+    if out.may_overlap_itself():
+        raise ValueError(f"out overlaps itself (shape {out.shape}, strides {out.strides}); pass a copy")
+
+
 class Framework(Protocol):
     """What gradient and batching rules may use of PyTorch or JAX, besides arithmetic and indexing."""
 
@@ -69,16 +81,9 @@ class Operator:
         results = self.results(*operands, *settings)
         if out is None:
             return results
-        self.check_out(out, results[0])
+        check_out(out, results[0])
+        check_no_overlap(out)
         return (out,)
-
-    def check_out(self, out: Array, result: Array) -> None:
-        if out.shape != result.shape:
-            raise ValueError(f"out must have the result's shape {result.shape}, not {out.shape}")
-        if out.dtype != result.dtype:
-            raise TypeError(f"out must have the result's dtype {result.dtype}, not {out.dtype}")
-        if out.may_overlap_itself():
-            raise ValueError(f"out overlaps itself (shape {out.shape}, strides {out.strides}); pass a copy")
 
     def each(self, results: Any) -> Sequence[Any]:
         """What a call returned, as a sequence."""

@@ -58,8 +58,8 @@ def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any
         ]
     else:
         from cupyops._bridges.cupy import call as run
-        from cupyops._bridges.cupy import cupy
 
+        cupy = import_cupy()
         values = [cupy.from_dlpack(v) if device else v for v, device in zip(values, devices, strict=True)]
     results = run(operator, values[:-1], settings, values[-1])
     return results if out is None else out
@@ -83,9 +83,10 @@ def to_cupy(x: Any) -> Any:
 
     Examples
     --------
-    >>> to_cupy(np.zeros(3))
-    Traceback (most recent call last):
-    ValueError: x is in host memory, which CuPy cannot share; copy it with cupy.asarray(numpy.from_dlpack(x))
+    >>> import torch
+    >>> tensor = torch.zeros(3, device="cuda")
+    >>> to_cupy(tensor).data.ptr == tensor.data_ptr()
+    True
     """
     if _device("x", x) == "cpu":
         raise ValueError(

@@ -58,7 +58,7 @@ def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any
 class _Jax:
     """JAX as a `Framework`."""
 
-    xp = jnp
+    xp: Any = jnp
     call = staticmethod(call)
 
     def dtype(self, array: jax.Array) -> str:
@@ -123,20 +123,22 @@ def _eager(*arrays: jax.Array, spec: _Spec) -> list[jax.Array]:
         return _apply(spec, *arrays)
 
 
-def _on_cpu(*arrays: jax.Array, spec: _Spec) -> list[jax.Array]:
+def _program_arguments(spec: _Spec, arrays: Sequence[Any]) -> tuple[Operator, list[Any], Settings, Any]:
     operands = [_describe(array) for array in arrays]
-    program = HostProgram(spec.operator, spec.fill(operands), spec.settings, spec.resolve(operands))
+    return spec.operator, spec.fill(operands), spec.settings, spec.resolve(operands)
+
+
+def _on_cpu(*arrays: jax.Array, spec: _Spec) -> list[jax.Array]:
+    program = HostProgram(*_program_arguments(spec, arrays))
     return _launch(spec, arrays, 0, lambda context, device, pointers: program.run(pointers, 0, None))
 
 
 def _on_gpu(*arrays: jax.Array, spec: _Spec) -> list[jax.Array]:
     from cupyops._runtime.program import Program, Stream
 
-    # Kernels load now: while XLA runs, that would wait for its collectives. Any local GPU may get the call.
-    operands = [_describe(array) for array in arrays]
-    arguments = spec.operator, spec.fill(operands), spec.settings, spec.resolve(operands)
+    # Any local GPU may get the call, and XLA must know the size of the workspace before it runs.
     devices = [device.local_hardware_id for device in jax.local_devices(backend="cuda")]
-    programs = {device: Program(*arguments, device) for device in devices}
+    programs = {device: Program(*_program_arguments(spec, arrays), device) for device in devices}
     workspace = max(program.workspace for program in programs.values())
 
     def run(context: Any, device: int, pointers: list[int]) -> None:

@@ -1,4 +1,4 @@
-"""What the PyTorch and JAX tests share: the example calls as positional functions, and their exact results."""
+"""For the PyTorch and JAX tests: the example calls as functions of their arrays, with exact results."""
 
 import numpy as np
 

@@ -272,6 +272,19 @@ def test_first_and_second_derivatives(device, call):
 
 
 @on_each_device
+@pytest.mark.parametrize("name", ["lrn", "logsigmoid", "huber_loss"])
+def test_hessians_by_reverse_mode(device, name):
+    call = small(name)
+    x, *rest = put(call.arrays, device)
+
+    def total(x):
+        return call(x, *rest)[0].square().sum()
+
+    found = torch.func.jacrev(torch.func.grad(total))(x)
+    torch.testing.assert_close(found, torch.autograd.functional.hessian(total, x))
+
+
+@on_each_device
 def test_second_derivatives_keep_tails_and_masks(device):
     x = torch.tensor([-40.0, 40.0], device=device)
     second = torch.func.grad(lambda x: torch.func.grad(lambda x: cupyops.logsigmoid(x).sum())(x).sum())(x)

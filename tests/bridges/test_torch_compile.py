@@ -141,7 +141,7 @@ def test_scalars_may_change_between_calls(device):
 def test_out(device):
     values = normal((4, 9))
     (x,) = put([values], device)
-    assert traced(cupyops.lrn)(x, alpha=2.0, out=x) is x
+    assert traced(cupyops.lrn, dynamic=True)(x, alpha=2.0, out=x) is x
     assert_close(*get([x]), oracles.lrn(values, alpha=2.0))
     with pytest.raises(ValueError, match="out must have"):
         torch.compile(cupyops.lrn, backend="aot_eager")(x, out=x[:2])

@@ -14,7 +14,7 @@ from cupyops._operator import Operator, Settings
 class Torch:
     """PyTorch as a `Framework`."""
 
-    xp = torch
+    xp: Any = torch
     call = staticmethod(_bridges.call)
 
     def dtype(self, array: Tensor) -> str:
@@ -63,7 +63,7 @@ class Cupyops(torch.autograd.Function):
 
 
 # Function.apply only adds a detour for functorch, which reaches us one level at a time through `library`.
-_apply = super(torch.autograd.Function, Cupyops).apply  # type: ignore[attr-defined]
+_apply = super(torch.autograd.Function, Cupyops).apply
 
 
 def record(run: Callable[..., Any], operator: Operator, arrays: Sequence[Any], settings: Settings) -> Any:
@@ -74,7 +74,7 @@ def record(run: Callable[..., Any], operator: Operator, arrays: Sequence[Any], s
         operator.check_wanted(wanted)
         if cancels and cancels(wanted, *settings) and _autocasts_to_float16(arrays[wanted.index(True)]):
             raise ValueError(
-                "eta normalises the weight gradient, which cancels the loss scale that float16 autocast needs: "
+                "eta normalises the weight gradient, which cancels the loss scale of float16 autocast: "
                 "a GradScaler would freeze the layer. Autocast to bfloat16 and remove the scaler; or pass "
                 "eta=None, and call cupyops.torch.scale_adder_gradients after unscaling and before clipping."
             )

@@ -17,7 +17,7 @@ from cupyops._arrays import Array
 from cupyops._bridges.scalars import common_device, scalar
 from cupyops._bridges.torch.autograd import TORCH, join, record, split
 from cupyops._bridges.torch.eager import dtype_name, run
-from cupyops._operator import OPERATORS, Operator, Settings
+from cupyops._operator import OPERATORS, Operator, Settings, check_no_overlap, check_out
 
 _LIBRARY = torch.library.Library("cupyops", "DEF")
 
@@ -38,7 +38,9 @@ def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any
     if all(tensor is None for tensor in tensors):  # the dispatcher needs a tensor; scalars alone are float64
         tensors[0], scalars[0] = out.new_full((), scalars[0], dtype=torch.float64), None
     result = op(*tensors, *scalars, *settings)
-    operator.check_out(_describe(out), _describe(result))
+    check_out(_describe(out), _describe(result))
+    if not torch.compiler.is_compiling():  # symbolic strides cannot be sorted; copy_ has a check of its own
+        check_no_overlap(_describe(out))
     return out.copy_(result)
 
 

@@ -38,14 +38,14 @@ def _second_gradient(
     h, x = framework.cast(h, dtype), framework.cast(x, dtype)
 
     def window(values: Any, before: int, after: int) -> Any:
-        values = total = xp.moveaxis(values, axis, 0)
+        values = total = xp.swapaxes(values, 0, axis)
         for shift in range(1, min(max(before, after) + 1, values.shape[0])):
             zeros = xp.zeros_like(values[:shift])
             if shift <= before:
                 total = total + xp.concatenate([zeros, values[:-shift]])
             if shift <= after:
                 total = total + xp.concatenate([values[shift:], zeros])
-        return xp.moveaxis(total, 0, axis)
+        return xp.swapaxes(total, 0, axis)
 
     base = k + factor * window(x * x, before, after)
     scale = base**-beta
