@@ -48,6 +48,5 @@ adder_direct(const Problem p, Out* __restrict__ out, const Source* __restrict__ 
 
     out += own(p.out);
 #pragma unroll
-    for (int m = 0; m < S::PLACES; ++m, out += x.step * p.out.x)
-        if (m < places) *out = convert<Out>(bias + Term::SIGN * sums[m]);
+    for (int m = 0; m < S::PLACES; ++m, out += x.step * p.out.x) write_if(m < places, out, bias + Term::SIGN * sums[m]);
 }

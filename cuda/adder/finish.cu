@@ -13,26 +13,27 @@ struct alignas(8) Partials {
 template <class C, class Out, int V>
 __global__ void __launch_bounds__(THREADS) add_partials(const Partials p, Out* out, const C* partials, double* squares) {
     const int width = THREADS / p.teams, team = threadIdx.x / width;
-    Pack<C, V>* shared = shared_memory<Pack<C, V>>();
+    C* shared = shared_memory<C>();
     double square = 0;
     for (int64 first = int64(blockIdx.x) * width; first < p.size; first += int64(gridDim.x) * width) {
         const int64 pack = first + threadIdx.x % width;
-        Pack<C, V> sum{};
-        const auto add = [&](Pack<C, V> other) {
+        C sum[V] = {};
+        const auto add = [&](const C* address) {
+            const auto other = Pack<C, V>::load(address);
 #pragma unroll
             for (int v = 0; v < V; ++v) sum[v] += other[v];
         };
         if (pack < p.size) {
 #pragma unroll 4
-            for (int i = team; i < p.count; i += p.teams) add(pack_at<V>(partials + (i * p.size + pack) * V));
+            for (int i = team; i < p.count; i += p.teams) add(partials + (i * p.size + pack) * V);
         }
         for (int half = THREADS / 2; half >= width; half /= 2) {
-            if (threadIdx.x >= half && threadIdx.x < 2 * half) shared[threadIdx.x] = sum;
+            if (threadIdx.x >= half && threadIdx.x < 2 * half) Pack<C, V>::of(sum).store(shared + threadIdx.x * V);
             __syncthreads();
-            if (threadIdx.x < half) add(shared[threadIdx.x + half]);
+            if (threadIdx.x < half) add(shared + (threadIdx.x + half) * V);
         }
         if (team == 0 && pack < p.size) {
-            pack_at<V>(out + pack * V) = convert_pack<Out>(sum);
+            Pack<Out, V>::of(sum).store(out + pack * V);
             for (int v = 0; squares && v < V; ++v) square += double(sum[v]) * sum[v];
         }
         if (p.teams > 1) __syncthreads();
@@ -58,5 +59,5 @@ rescale(const Rescaling p, Out* __restrict__ out, const C* __restrict__ totals, 
     const double factor = p.norm / (norm < 1e-12 ? 1e-12 : norm);
 #pragma unroll 4
     for (int64 i = int64(blockIdx.x) * THREADS + threadIdx.x; i < p.size; i += int64(gridDim.x) * THREADS)
-        out[i] = convert<Out>(factor * totals[i]);
+        write_if(true, out + i, factor * totals[i]);
 }

@@ -75,16 +75,16 @@ template <int ROWS, int STRIPS, int SLOTS, int V, int STRIP_PITCH_ = strip_pitch
     template <class Array, class C, class Locate>
     static INLINE void load(C* panel, const typename Array::Type* array, const Steps& steps, Locate locate) {
         for_each<Array::ACROSS>(array, steps, locate, [&](int index, auto* address, bool exists) {
-            if constexpr (SAME<C, typename Array::Type>) copy_async(&pack_at<V>(panel + index), &pack_at<V>(address), exists);
-            else pack_at<V>(panel + index) = convert_pack<C>(load_if(exists, &pack_at<V>(address)));
+            if constexpr (SAME<C, typename Array::Type>) copy_async<V>(panel + index, address, exists);
+            else Pack<typename Array::Type, V>::load_if(exists, address).template as<C, C>().store(panel + index);
         });
     }
 
     template <class Array, class C, class Locate>
     static INLINE void store(typename Array::Type* array, const C* panel, const Steps& steps, Locate locate) {
         for_each<Array::ACROSS>(array, steps, locate, [&](int index, auto* address, bool exists) {
-            const auto pack = convert_pack<typename Array::Type>(pack_at<V>(panel + index));
-            if (exists) pack_at<V>(address) = pack;
+            const auto pack = Pack<C, V>::load(panel + index).template as<typename Array::Type, C>();
+            if (exists) pack.store_global(address);
         });
     }
 };
@@ -93,7 +93,7 @@ template <int ROWS, int STRIPS, int SLOTS, int V, int STRIP_PITCH_ = strip_pitch
 template <class C, int N> INLINE void read_packs(C (&values)[N], const C* shared) {
 #pragma unroll
     for (int i = 0; i < N; i += PACK<C>) {
-        const auto pack = pack_at<PACK<C>>(shared + i);
+        const auto pack = Pack<C, PACK<C>>::load(shared + i);
 #pragma unroll
         for (int v = 0; v < PACK<C>; ++v)
             if (i + v < N) values[i + v] = pack[v];
@@ -103,10 +103,10 @@ template <class C, int N> INLINE void read_packs(C (&values)[N], const C* shared
 template <class C, int N> INLINE void write_packs(C* shared, const C (&values)[N]) {
 #pragma unroll
     for (int i = 0; i < N; i += PACK<C>) {
-        Pack<C, PACK<C>> pack{};
+        C pack[PACK<C>] = {};
 #pragma unroll
         for (int v = 0; v < PACK<C>; ++v)
             if (i + v < N) pack[v] = values[i + v];
-        pack_at<PACK<C>>(shared + i) = pack;
+        Pack<C, PACK<C>>::of(pack).store(shared + i);
     }
 }

@@ -121,5 +121,5 @@ INLINE void add_tap(C (&sums)[S::PLACES], const C (&source)[SLOTS], int tap, C w
 template <class C, int N, class T>
 INLINE void read_strip(C (&values)[N], const T* address, int64 stride, int start, int step, unsigned extent) {
 #pragma unroll
-    for (int i = 0; i < N; ++i, address += stride) values[i] = convert<C>(load_if(unsigned(start + i * step) < extent, address));
+    for (int i = 0; i < N; ++i, address += stride) values[i] = read_if<C>(unsigned(start + i * step) < extent, address);
 }

@@ -108,24 +108,23 @@ adder_tiled(const Problem p, typename Out::Type* __restrict__ out, const typenam
             const C* loaded = panels + (stage + 1) % 2 * STAGE;
             const C* source_row = loaded + strip * Sources::STRIP_PITCH;
             const C* weight_row = loaded + Sources::SIZE + output(0);
-            const auto add_row = [&](int row) {
+            constexpr int UNROLL = least(ROWS, S::TAPS == 1 ? 4 : S::TAPS <= 3 ? UNROLL3 : 1);
+#pragma unroll UNROLL
+            for (int row = 0; row < loaded_rows; ++row, source_row += Sources::ROW_PITCH, weight_row += Weights::ROW_PITCH) {
                 C slots[S::SLOTS];
-                read_packs(slots, source_row + row * Sources::ROW_PITCH);
+                read_packs(slots, source_row);
 #pragma unroll
                 for (int tap = 0; tap < S::TAPS; ++tap) {
                     if (S::RAGGED && tap > 0 && tap >= loaded_taps) break;
 #pragma unroll
                     for (int n = 0; n < OUTPUTS; n += 4) {
                         C weights[4];
-                        read_packs(weights, weight_row + row * Weights::ROW_PITCH + tap * TILE_OUTPUTS + n * LANES);
+                        read_packs(weights, weight_row + tap * TILE_OUTPUTS + n * LANES);
 #pragma unroll
                         for (int i = 0; i < 4; ++i) add_tap<Term, S>(sums[n + i], slots, tap, weights[i], anchors[n + i]);
                     }
                 }
-            };
-            constexpr int UNROLL = least(ROWS, S::TAPS == 1 ? 4 : S::TAPS <= 3 ? UNROLL3 : 1);
-#pragma unroll UNROLL
-            for (int row = 0; row < loaded_rows; ++row) add_row(row);
+            }
         }
     }
 
@@ -133,7 +132,7 @@ adder_tiled(const Problem p, typename Out::Type* __restrict__ out, const typenam
 #pragma unroll
     for (int n = 0; n < OUTPUTS; ++n) {
         const bool biased = !Term::ANCHOR && extra && split == 0 && output(n) < outputs;
-        const C bias = convert<C>(load_if(biased, extra + output(n) * p.extra.output));
+        const C bias = read_if<C>(biased, extra + output(n) * p.extra.output);
 #pragma unroll
         for (int m = 0; m < S::PLACES; ++m) sums[n][m] = Term::ANCHOR ? sums[n][m] : bias + Term::SIGN * sums[n][m];
         write_packs(own_results(n), sums[n]);

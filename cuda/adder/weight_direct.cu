@@ -62,6 +62,6 @@ adder_weight_direct(const Problem p, Out* __restrict__ out, const X* __restrict_
         for (int warp = 0; warp < WARPS; ++warp)
             product += totals[(tap * WARPS + warp) * LANES], g_sum += totals[(TAPS * WARPS + warp) * LANES];
         const C w = convert<C>(weight[own(p.weight) + p.weight.of_pixel(0, at_y, at_x)]);
-        out[own(p.out) + p.out.of_pixel(0, at_y, at_x) + split * p.split_stride] = convert<Out>(product - w * g_sum);
+        write_if(true, out + own(p.out) + p.out.of_pixel(0, at_y, at_x) + split * p.split_stride, product - w * g_sum);
     }
 }

@@ -16,7 +16,10 @@ template <class T> struct Halves {
     static constexpr bool HAS_LOW = sizeof(T) > 2 || SAME<T, int16> || SAME<T, uint16>;
     float high, low;
 
-    INLINE Halves(float x) : high(HAS_LOW ? __uint_as_float(__float_as_uint(x) & 0xffffe000) : x), low(x - high) {}
+    // Operands of a product need adjacent registers. Two ways to round a tie give a value that serves in two
+    // places a register for each, where the compiler would otherwise copy it before every product.
+    INLINE Halves(float x, bool ties_up = true)
+        : high(HAS_LOW ? from_bits<float>((from_bits<uint32>(x) + 0xfff + ties_up) & 0xffffe000) : x), low(x - high) {}
 };
 
 // Both forms add to sums[tap][2 * i + j] the product of filter (lane / 4 + 8 * i) and channel (lane % 4 * 2 + j).
@@ -30,7 +33,7 @@ INLINE void add_on_tensor_cores(float (&sums)[S::TAPS][4], const float (&g)[2][P
         const float a_high[4] = {a[0].high, a[1].high, a[2].high, a[3].high}, a_low[4] = {a[0].low, a[1].low, a[2].low, a[3].low};
 #pragma unroll
         for (int tap = 0; tap < S::TAPS; ++tap) {
-            const Halves<X> b[2] = {x[S::slot(m, tap)], x[S::slot(m + 4, tap)]};
+            const Halves<X> b[2] = {{x[S::slot(m, tap)], true}, {x[S::slot(m + 4, tap)], false}};
             const float b_high[2] = {b[0].high, b[1].high}, b_low[2] = {b[0].low, b[1].low};
             if constexpr (Halves<G>::HAS_LOW) multiply_tf32(fresh[tap], a_low, b_high);
             if constexpr (Halves<X>::HAS_LOW) multiply_tf32(fresh[tap], a_high, b_low);
@@ -157,7 +160,6 @@ adder_weight_tiled(const Problem p, Out* __restrict__ out, const typename X::Typ
             const C* totals = panels + (t * FILTERS + filter) * PITCH;
             product += totals[item % PER_FILTER], g_sum += totals[PER_FILTER];
         }
-        const C result = product - convert<C>(load_if(exists, weight + at(p.weight))) * g_sum;
-        if (exists) out[at(p.out)] = convert<Out>(result);
+        write_if(exists, out + at(p.out), product - read_if<C>(exists, weight + at(p.weight)) * g_sum);
     }
 }

@@ -1,6 +1,6 @@
 // Integer helpers.
 #pragma once
-#include "common/numbers.cuh"
+#include "common/packs.cuh"
 
 constexpr int WARP = 32;
 

@@ -47,46 +47,48 @@ template <class Op, class C, class Index, int V, int UNROLL, class Parameters> s
     const Parameters& p;
     Index start, end;
 
-    template <class T> struct Loaded { Pack<T, V> packs[UNROLL]; };
-
     INLINE Index element(int u) const { return start + u * V * POINTWISE_THREADS; }
 
-    template <class O, class T> INLINE Loaded<T> load(const T* array) const {
-        Loaded<T> loaded{};
-#pragma unroll
-        for (int u = 0; u < UNROLL; ++u) {
-            if (O::ACCESS != CONSTANT && element(u) >= end) continue;
-            if constexpr (O::ACCESS == PACKED) {
-                loaded.packs[u] = pack_at<V>(array + p.template offset<O>(element(u)));
-            } else {
-#pragma unroll
-                for (int v = 0; v < V; ++v) {
-                    if constexpr (O::ACCESS == CONSTANT) loaded.packs[u][v] = p.constants[O::SLOT];
-                    else loaded.packs[u][v] = array[p.template offset<O>(element(u) + (O::ACCESS == SPLAT ? 0 : v))];
-                }
-            }
+    template <class O> struct Loaded {
+        static constexpr int WIDTH = O::ACCESS == PACKED ? V : 1, LOADS = O::ACCESS == GATHERED ? V : 1;
+        Pack<typename O::Type, WIDTH> packs[UNROLL][LOADS];
+
+        INLINE C at(const Parameters& p, int u, int v) const {
+            return O::ACCESS == CONSTANT ? p.constants[O::SLOT] : convert<C>(packs[u][v % LOADS][v % WIDTH]);
         }
+    };
+
+    template <class O, class T> INLINE Loaded<O> load(const T* array) const {
+        Loaded<O> loaded;
+#pragma unroll
+        for (int u = 0; u < UNROLL; ++u)
+#pragma unroll
+            for (int v = 0; v < loaded.LOADS; ++v)
+                loaded.packs[u][v] = Pack<T, Loaded<O>::WIDTH>::load_if(
+                    O::ACCESS != CONSTANT && element(u) < end, array + p.template offset<O>(element(u) + v));
         return loaded;
     }
 
+    template <class O, class T> INLINE void store(T* array, int u, const C* values) const {
+        if constexpr (O::ACCESS == PACKED) Pack<T, V>::of(values).store(array + p.template offset<O>(element(u)));
+    }
+
     // Stores the results, and returns the sum of the first.
-    template <class First, class Second, class... T>
-    INLINE C compute(typename First::Type* first, typename Second::Type* second, const Loaded<T>&... inputs) const {
+    template <class First, class Second, class... In>
+    INLINE C compute(typename First::Type* first, typename Second::Type* second, const Loaded<In>&... inputs) const {
         C sum = 0;
 #pragma unroll
         for (int u = 0; u < UNROLL; ++u) {
             if (element(u) >= end) continue;
-            Pack<typename First::Type, V> firsts;
-            Pack<typename Second::Type, V> seconds;
+            C firsts[V], seconds[V];
 #pragma unroll
             for (int v = 0; v < V; ++v) {
-                const Results<C> results = Op::apply(p.settings, convert<C>(inputs.packs[u][v])...);
-                firsts[v] = convert<typename First::Type>(results.first);
-                seconds[v] = convert<typename Second::Type>(results.second);
+                const Results<C> results = Op::apply(p.settings, inputs.at(p, u, v)...);
+                firsts[v] = results.first, seconds[v] = results.second;
                 sum += results.first;
             }
-            if constexpr (First::ACCESS == PACKED) pack_at<V>(first + p.template offset<First>(element(u))) = firsts;
-            if constexpr (Second::ACCESS == PACKED) pack_at<V>(second + p.template offset<Second>(element(u))) = seconds;
+            store<First>(first, u, firsts);
+            store<Second>(second, u, seconds);
         }
         return sum;
     }

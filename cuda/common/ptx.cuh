@@ -13,24 +13,26 @@ INLINE float float16_to_float(unsigned short bits) {
 #endif
 }
 
-INLINE unsigned short float_to_float16(float value) {
-#if ARCHITECTURE
-    unsigned short bits;
-    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
-    return bits;
-#else
-    return __builtin_bit_cast(unsigned short, _Float16(value));
-#endif
-}
-
-INLINE unsigned short float_to_bfloat16(float value) {
+// Two floats, rounded to bfloat16 or float16, in one word.
+template <bool BFLOAT> INLINE unsigned round_pair(float low, float high) {
 #if ARCHITECTURE >= 80
-    unsigned short bits;
-    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
-    return bits;
+    unsigned word;
+    if constexpr (BFLOAT) asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+    else asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+    return word;
 #else
-    const unsigned bits = __float_as_uint(value);
-    return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    const auto round = [](float value) -> unsigned {
+        const unsigned bits = __float_as_uint(value);
+        if (BFLOAT) return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#if ARCHITECTURE
+        unsigned short half;
+        asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(value));
+        return half;
+#else
+        return __builtin_bit_cast(unsigned short, _Float16(value));
+#endif
+    };
+    return round(high) << 16 | round(low);
 #endif
 }
 
@@ -62,15 +64,15 @@ template <class C> INLINE C clip_to_unit(C x) {
 }
 
 // Start a copy of 4, 8 or 16 aligned bytes to shared memory; zeros, and no read, unless `valid`.
-template <class T> INLINE void copy_async(T* shared, const T* global, bool valid) {
+template <class Bits> INLINE void copy_bits_async(Bits* shared, const Bits* global, bool valid) {
 #if ARCHITECTURE >= 80
     asm volatile(
         "{ .reg .pred skip; setp.eq.u32 skip, %2, 0; cp.async.ca.shared.global [%0], [%1], %3, skip; }"
-        :: "r"(unsigned(__cvta_generic_to_shared(shared))), "l"(global), "r"(unsigned(valid)), "n"(sizeof(T)));
+        :: "r"(unsigned(__cvta_generic_to_shared(shared))), "l"(global), "r"(unsigned(valid)), "n"(sizeof(Bits)));
 #elif ARCHITECTURE
-    *shared = valid ? *global : T{};
+    *shared = valid ? *global : Bits{};
 #else
-    emulator::copy_async(shared, valid ? *global : T{});
+    emulator::copy_async(shared, valid ? *global : Bits{});
 #endif
 }
 
@@ -106,4 +108,26 @@ template <class T> INLINE T* shared_memory() {
     extern __shared__ __align__(16) unsigned char shared_bytes[];
 #endif
     return reinterpret_cast<T*>(shared_bytes);
+}
+
+// A shared address `count` steps of `bytes` on. Hidden from the optimiser, it takes one instruction, not three.
+template <class T> INLINE T* step_shared(T* address, int count, int bytes) {
+#if ARCHITECTURE
+    unsigned moved;
+    asm("mad.lo.s32 %0, %1, %2, %3;" : "=r"(moved) : "r"(count), "r"(bytes), "r"(unsigned(__cvta_generic_to_shared(address))));
+    return static_cast<T*>(__cvta_shared_to_generic(moved));
+#else
+    return address + count * bytes / int(sizeof(T));
+#endif
+}
+
+// The compiler splits some plain stores of a uint4 into words.
+template <class Bits> INLINE void store_bits_global(Bits* address, Bits bits) {
+#if ARCHITECTURE
+    if constexpr (sizeof(Bits) == 16) {
+        asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" :: "l"(address), "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w));
+        return;
+    }
+#endif
+    *address = bits;
 }

@@ -14,5 +14,5 @@ INLINE double block_sum(double value, double* scratch) {
     value = warp_sum(value);
     if (lane == 0) scratch[threadIdx.x / WARP] = value;
     __syncthreads();
-    return warp_sum(load_if(lane < blockDim.x / WARP, scratch + lane));
+    return warp_sum(read_if<double>(lane < blockDim.x / WARP, scratch + lane));
 }

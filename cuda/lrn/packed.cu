@@ -18,7 +18,7 @@ template <class T, int V, int BEFORE, int AFTER> struct Neighbourhood {
     INLINE void load(const T* own, int place, int per_row) {
 #pragma unroll
         for (int i = -LEFT; i <= RIGHT; ++i)
-            packs[LEFT + i] = load_if(i == 0 || unsigned(place + i) < per_row, &pack_at<V>(own) + i);
+            packs[LEFT + i] = Pack<T, V>::load_if(i == 0 || unsigned(place + i) < per_row, own + i * V);
     }
 
     INLINE T operator[](int channel) const { return packs[(LEFT * V + channel) / V][(LEFT * V + channel) % V]; }
@@ -41,7 +41,7 @@ lrn_packed(const Packs<C> p, X* __restrict__ out, const X* __restrict__ x, const
     }
 #pragma unroll
     for (int u = 0; u < UNROLL; ++u) {
-        Pack<X, V> result;
+        C results[V];
         W::template normalize<V>(
             p.formula, [&](int channel) { return convert<C>(xs[u][channel]); },
             [&](int channel) { return convert<C>(gs[u][channel]); },
@@ -49,8 +49,8 @@ lrn_packed(const Packs<C> p, X* __restrict__ out, const X* __restrict__ x, const
                 const int step = (channel - (channel & (V - 1))) / V;
                 return step == 0 || unsigned(places[u] + step) < p.per_row.value;
             },
-            [&](int channel, C value) { result[channel] = convert<X>(value); });
+            [&](int channel, C value) { results[channel] = value; });
         const int pack = first + u * THREADS;
-        if (pack < p.count) pack_at<V>(out + int64(pack) * V) = result;
+        if (pack < p.count) Pack<X, V>::of(results).store(out + int64(pack) * V);
     }
 }

@@ -5,7 +5,7 @@
 // rows, which are one segment of memory, or a range of columns, which is a segment for each row.
 #include "lrn/run.cuh"
 
-constexpr int MAX_THREADS = 256;
+constexpr int MAX_THREADS = 288;
 
 template <class C> struct alignas(8) Tiling {
     Formula<C> formula;
@@ -28,51 +28,55 @@ template <class T, int V, class C> struct Rows {
         : p(p), origin(first_row * p.columns + first_column), count(count),
           skew((uint64(array) / sizeof(T) + origin) % V) {}
 
-    // Calls visit(index in shared memory, offset in the array, place in its segment) for each aligned pack.
-    template <class Visit> INLINE void for_each_pack(Visit visit) const {
-        if (p.column_tiles.value == 1) {
-            for (int index = threadIdx.x * V; index < skew + count * p.pitch; index += blockDim.x * V)
-                visit(index, origin + (index - skew), index - skew);
-            return;
-        }
-        for (int item = threadIdx.x; item < count * p.row_packs.value; item += blockDim.x) {
-            int row = item;
-            const int pack = p.row_packs.take(row), start = skew + row * p.pitch, place = pack * V - (start & (V - 1));
-            visit(start + place, origin + row * p.columns + place, place);
-        }
+    INLINE bool whole() const { return p.column_tiles.value == 1; }
+
+    // Calls visit(address in shared memory, address in the array, place in its segment) for each aligned pack.
+    // In a range of columns, a thread stays at one place, in every V-th row: those have the same skew.
+    template <class A, class Visit> INLINE void for_each_pack(T* shared, A* array, Visit visit) const {
+        int row = threadIdx.x;
+        const int pack = whole() ? threadIdx.x : p.row_packs.take(row);
+        if (whole()) row = 0;
+        if (row >= V) return;
+        const int start = skew + row * p.pitch, advance = whole() ? blockDim.x * V : 0;
+        const int step = whole() ? advance : V * p.pitch;
+        const int64 stride = whole() ? advance : V * p.columns;
+        int place = pack * V - start % unsigned(V);
+        const T* end = shared + skew + count * p.pitch + (whole() ? 0 : place);
+        array += origin + row * p.columns + place;
+#pragma unroll 1
+        for (shared += start + place; shared < end; shared += step, array += stride, place += advance) visit(shared, array, place);
     }
 
     INLINE void load(T* shared, const T* array) const {
-        const int64 last = p.images * p.channels * p.columns - V;
-        for_each_pack([&](int index, int64 offset, int) {
-            if (offset >= 0 && offset <= last) return copy_async(&pack_at<V>(shared + index), &pack_at<V>(array + offset), true);
+        const int64 size = p.images * p.channels * p.columns;
+        if (origin >= V && origin + count * p.columns + 2 * V <= size)
+            return for_each_pack(shared, array, [](T* to, const T* from, int) { copy_async<V>(to, from, true); });
+        // The first and last tiles' packs may reach outside the array.
+        for_each_pack(shared, array, [&](T* to, const T* from, int) {
+            if (from >= array && from + V <= array + size) return copy_async<V>(to, from, true);
 #pragma unroll 1
             for (int v = 0; v < V; ++v)
-                if (offset + v >= 0 && offset + v < last + V) shared[index + v] = array[offset + v];
+                if (from + v >= array && from + v < array + size) to[v] = from[v];
         });
     }
 
     // A pack belongs to the tile that holds its first element within the row.
-    INLINE void store(T* array, const T* shared, int64 first_column) const {
-        const bool whole = p.column_tiles.value == 1;
-        const int length = whole ? count * p.pitch : least<int64>(p.columns - first_column, p.owned + V);
-        const int begin = first_column == 0 ? -V : 0, end = whole ? length : least(p.owned, length);
-        for_each_pack([&](int index, int64 offset, int place) {
+    INLINE void store(T* array, T* shared, int64 first_column) const {
+        const int length = whole() ? count * p.pitch : least<int64>(p.columns - first_column, p.owned + V);
+        const int begin = first_column == 0 ? -V : 0, end = whole() ? length : least(p.owned, length);
+        for_each_pack(shared, array, [&](const T* from, T* to, int place) {
             if (place < begin || place >= end) return;
-            const Pack<T, V> pack = pack_at<V>(shared + index);
-            if (place >= 0 && place + V <= length) {
-                pack_at<V>(array + offset) = pack;
-            } else {
+            const auto pack = Pack<T, V>::load(from);
+            if (place >= 0 && place + V <= length) return pack.store(to);
 #pragma unroll
-                for (int v = 0; v < V; ++v)
-                    if (unsigned(place + v) < length) array[offset + v] = pack[v];
-            }
+            for (int v = 0; v < V; ++v)
+                if (unsigned(place + v) < length) to[v] = pack[v];
         });
     }
 };
 
 template <class W, class C, class X, class G, int V, int RUN>
-__global__ void __launch_bounds__(MAX_THREADS)
+__global__ void __launch_bounds__(MAX_THREADS, sizeof(C) == 4 ? 3 : 1)
 lrn_tiled(const Tiling<C> p, X* __restrict__ out, const X* __restrict__ x, const G* __restrict__ g) {
     X* x_tile = shared_memory<X>();
     G* g_tile = reinterpret_cast<G*>(shared_memory<char>() + p.g_start);
@@ -104,13 +108,11 @@ lrn_tiled(const Tiling<C> p, X* __restrict__ out, const X* __restrict__ x, const
         X* out_run = out_tile + out_rows.skew + own;
         const int preceding = first_channel + run_start, remaining = p.channels - preceding;
         const auto inside = [&](int channel) { return channel < 0 ? preceding >= -channel : channel < remaining; };
+        const auto at = [&](auto* run, int channel) { return step_shared(run, channel, p.pitch * sizeof(*run)); };
         W::template normalize<RUN>(
-            p.formula, [&](int channel) { return convert<C>(load_if(inside(channel), x_run + channel * p.pitch)); },
-            [&](int channel) { return convert<C>(load_if(inside(channel), g_run + channel * p.pitch)); }, inside,
-            [&](int channel, C value) {
-                const X rounded = convert<X>(value);
-                if (inside(channel)) out_run[channel * p.pitch] = rounded;
-            });
+            p.formula, [&](int channel) { return read_if<C>(inside(channel), at(x_run, channel)); },
+            [&](int channel) { return read_if<C>(inside(channel), at(g_run, channel)); }, inside,
+            [&](int channel, C value) { write_if(inside(channel), at(out_run, channel), value); });
     }
     __syncthreads();
     out_rows.store(out, out_tile, first_column);

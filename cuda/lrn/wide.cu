@@ -80,6 +80,6 @@ lrn_wide(const WideTiling<C> p, X* __restrict__ out, const X* __restrict__ x, co
         C result = p.formula.scale(base);
         if constexpr (GRADIENT) result = at(g, c) * result + p.formula.coupling * (at(x, c) * sums[i]);
         else result *= at(x, c);
-        out[origin + c * p.columns] = convert<X>(result);
+        write_if(true, out + origin + c * p.columns, result);
     });
 }

@@ -6,6 +6,10 @@
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 
+#define memcpy __builtin_memcpy
+
+struct alignas(8) uint2 { unsigned x, y; };
+struct alignas(16) uint4 { unsigned x, y, z, w; };
 struct Dimension { unsigned x; };
 extern Dimension threadIdx, blockIdx, blockDim, gridDim;
 extern unsigned char* shared_bytes;
@@ -40,6 +44,8 @@ template <class T> T __shfl_xor_sync(unsigned, T value, int distance) {
     return *reinterpret_cast<const T*>(emulator::exchange(&value, sizeof(T)) + 32 * (threadIdx.x % 32 ^ distance));
 }
 
+inline uint2 make_uint2(unsigned x, unsigned y) { return {x, y}; }
+inline uint4 make_uint4(unsigned x, unsigned y, unsigned z, unsigned w) { return {x, y, z, w}; }
 inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
 inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }

@@ -208,7 +208,8 @@ def _tiled(planner: Planner, problem: Problem, formula: Field, arrays: tuple[Ope
         "lrn/tiled.cu", template("lrn_tiled", problem.window, *problem.types, problem.width, tile.run)
     )
     blocks = column_tiles * run_tiles * ceil_div(problem.images, tile.images)
-    planner.launch(kernel, blocks, tile.threads, x_bytes + g_bytes + out_bytes, parameters, *arrays)
+    threads = tile.threads if column_tiles == 1 else round_up(row_packs * problem.width, WARP)
+    planner.launch(kernel, blocks, threads, x_bytes + g_bytes + out_bytes, parameters, *arrays)
 
 
 def _wide(planner: Planner, problem: Problem, formula: Field, arrays: tuple[Operand, ...]) -> None:
