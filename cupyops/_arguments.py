@@ -14,21 +14,23 @@ _REALS = (float, int, np.floating, np.integer)
 
 
 def integer(name: str, value: Any, minimum: int, maximum: int = MAX_INDEX) -> int:
-    if type(value) is not int:
-        if isinstance(value, bool) or not isinstance(value, _INTEGERS):
-            raise TypeError(f"{name} must be an integer, not {value!r}")
-        value = int(value)
+    if type(value) is int and minimum <= value <= maximum:
+        return value
+    if isinstance(value, bool) or not isinstance(value, _INTEGERS):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
     if not minimum <= value <= maximum:
         raise ValueError(f"{name} must be from {minimum} to {maximum}, not {value}")
-    return value
+    return int(value)
 
 
 def real(name: str, value: Any, minimum: float = -_LARGEST) -> float:
-    if type(value) is not float:
-        if isinstance(value, bool) or not isinstance(value, _REALS):
-            raise TypeError(f"{name} must be a real number, not {value!r}")
-        value = value if isinstance(value, int) else float(value)  # a huge int would overflow
-    if not minimum <= value <= _LARGEST:
+    if type(value) is float and minimum <= value <= _LARGEST:
+        return value
+    if isinstance(value, bool) or not isinstance(value, _REALS):
+        raise TypeError(f"{name} must be a real number, not {value!r}")
+    if (
+        not minimum <= (value if isinstance(value, int) else float(value)) <= _LARGEST
+    ):  # a huge int has no float
         bound = "" if minimum == -_LARGEST else f" and at least {minimum:g}"
         raise ValueError(f"{name} must be finite{bound}, not {value}")
     return float(value)

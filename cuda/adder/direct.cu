@@ -13,7 +13,7 @@ adder_direct(const Problem p, Out* __restrict__ out, const Source* __restrict__ 
     const int thread = blockIdx.x * THREADS + threadIdx.x;
     if (thread >= p.strips) return;
     const int image = p.digits[IMAGE].of(thread), output = p.digits[OUTPUT].of(thread), out_y = p.digits[Y].of(thread);
-    const int y_place = DIRECTION == PHASED ? out_y / p.y.stride : out_y, x_place = p.digits[STRIP].of(thread) * S::PLACES;
+    const int y_place = DIRECTION == PHASED ? p.y.strides.quotient(out_y) : out_y, x_place = p.digits[STRIP].of(thread) * S::PLACES;
     const Walk y = walk<DIRECTION>(p.y, out_y - y_place * p.y.stride), x = walk<DIRECTION>(p.x, p.digits[X_PHASE].of(thread));
     const int places = x.count - x_place;
 
@@ -48,5 +48,5 @@ adder_direct(const Problem p, Out* __restrict__ out, const Source* __restrict__ 
 
     out += own(p.out);
 #pragma unroll
-    for (int m = 0; m < S::PLACES; ++m, out += x.step * p.out.x) write_if(m < places, out, bias + Term::SIGN * sums[m]);
+    for (int m = 0; m < S::PLACES; ++m) write_if(m < places, out + m * x.step * p.out.x, bias + Term::SIGN * sums[m]);
 }

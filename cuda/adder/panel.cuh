@@ -12,13 +12,14 @@ template <class T, bool ACROSS_> struct Stored {
 
 // Where a strip lies: slot i is at `offset + i * slot_stride`, and exists if 0 <= start + i * step < extent.
 struct Line {
-    int64 offset;
+    Offset offset;
     int start, extent;
 };
 
 struct Steps {
-    int64 row_stride, slot_stride;
+    Offset row_stride, slot_stride;
     int step, rows;
+    bool whole;  // all of the panel's rows exist; known at compile time
 };
 
 // A strip's room in shared memory: whole 16-byte packs, and not a number that keeps strips in the same banks.
@@ -51,22 +52,23 @@ template <int ROWS, int STRIPS, int SLOTS, int V, int STRIP_PITCH_ = strip_pitch
             if constexpr (ACROSS) {
                 const int row = item % ROWS, strip = item / ROWS;
                 const Line line = locate(strip);
-                const unsigned extent = row < steps.rows ? line.extent : 0;
-                T* address = array + line.offset + row * steps.row_stride;
+                const unsigned extent = steps.whole || row < steps.rows ? line.extent : 0;
+                const Offset offset = line.offset + row * steps.row_stride;
 #pragma unroll
-                for (int slot = 0; slot < SLOTS; slot += V, address += V * steps.slot_stride)
-                    visit(row * ROW_PITCH + strip * STRIP_PITCH + slot * SLOT_PITCH, address,
+                for (int slot = 0; slot < SLOTS; slot += V)
+                    visit(row * ROW_PITCH + strip * STRIP_PITCH + slot * SLOT_PITCH, array + (offset + slot * steps.slot_stride),
                           unsigned(line.start + slot * steps.step) < extent);
             } else {
                 const unsigned column = SHARERS == 1 ? item : item % COLUMNS;
                 const int first = SHARERS == 1 ? 0 : item / COLUMNS * (ROWS / SHARERS);
                 const int strip = column / PACKS, slot = column % PACKS * V;
                 const Line line = locate(strip);
-                const int rows = unsigned(line.start + slot * steps.step) < line.extent ? steps.rows - first : 0;
-                T* address = array + line.offset + (V > 1 ? slot : slot * steps.slot_stride) + first * steps.row_stride;
-#pragma unroll 16
-                for (int row = 0; row < ROWS / SHARERS; ++row, address += steps.row_stride)
-                    visit((first + row) * ROW_PITCH + strip * STRIP_PITCH + slot * SLOT_PITCH, address, row < rows);
+                const bool exists = unsigned(line.start + slot * steps.step) < line.extent;
+                const Offset offset = line.offset + (V > 1 ? slot : slot * steps.slot_stride) + first * steps.row_stride;
+#pragma unroll
+                for (int row = 0; row < ROWS / SHARERS; ++row)
+                    visit((first + row) * ROW_PITCH + strip * STRIP_PITCH + slot * SLOT_PITCH,
+                          array + (offset + row * steps.row_stride), exists && (steps.whole || row < steps.rows - first));
             }
         }
     }
@@ -83,8 +85,7 @@ template <int ROWS, int STRIPS, int SLOTS, int V, int STRIP_PITCH_ = strip_pitch
     template <class Array, class C, class Locate>
     static INLINE void store(typename Array::Type* array, const C* panel, const Steps& steps, Locate locate) {
         for_each<Array::ACROSS>(array, steps, locate, [&](int index, auto* address, bool exists) {
-            const auto pack = Pack<C, V>::load(panel + index).template as<typename Array::Type, C>();
-            if (exists) pack.store_global(address);
+            Pack<C, V>::load(panel + index).template as<typename Array::Type, C>().store_global(exists, address);
         });
     }
 };

@@ -11,15 +11,16 @@ constexpr int GROUP_AXES = 3;
 
 // In elements; 0 along an axis that an array does not have. For the weight, y and x step over taps.
 struct Strides {
-    int64 group[GROUP_AXES], image, output, channel, y, x;
+    Offset group[GROUP_AXES], image, output, channel, y, x;
 
-    INLINE int64 of_pixel(int at_image, int at_y, int at_x) const { return at_image * image + at_y * y + at_x * x; }
+    INLINE Offset of_pixel(int at_image, int at_y, int at_x) const { return at_image * image + at_y * y + at_x * x; }
 };
 
 // Tap t of the convolution's output o reads its pixel o * stride - padding + t * dilation.
 struct Window {
     int pixels, outputs, taps, stride, dilation, padding;
-    int tap_period, output_period;  // stride and dilation, each over their greatest common divisor
+    int output_period;  // it and tap_period are the dilation and the stride, over their greatest common divisor
+    Divisor<> tap_period, strides;
 };
 
 // One coordinate of a block's or a thread's number.
@@ -30,6 +31,9 @@ struct Digit {
         number = below.quotient(number);
         return extent.take(number);
     }
+
+    // The most that one value of the digit gets of `total`.
+    INLINE int share(int total) const { return extent.quotient(total + extent.value - 1); }
 };
 
 struct alignas(8) Problem {
@@ -38,13 +42,13 @@ struct alignas(8) Problem {
     Window y, x;
     int images, outputs, channels;
     int sample;  // between the source pixels that a strip loads
-    int strips, splits;
+    int strips;
     Digit groups[GROUP_AXES];
     Digit digits[6];  // each kernel names its own
     Divisor<> row_strips, image_rows;
 
-    INLINE int64 group_offset(const Strides& strides, int number) const {
-        int64 offset = 0;
+    INLINE Offset group_offset(const Strides& strides, int number) const {
+        Offset offset = 0;
 #pragma unroll
         for (int axis = 0; axis < GROUP_AXES; ++axis) offset += groups[axis].of(number) * strides.group[axis];
         return offset;
@@ -65,15 +69,18 @@ struct Walk {
 
 template <Direction DIRECTION> INLINE Walk walk(const Window& w, int phase) {
     if constexpr (DIRECTION == FORWARD) return {0, 1, w.outputs, -w.padding, w.stride, w.dilation, w.pixels, 0, 1, w.taps};
-    const int stride = DIRECTION == PHASED ? w.stride : 1, period = DIRECTION == PHASED ? w.tap_period : 1;
 
     // Taps go from last to first, so that the source is read upwards.
     int tap = w.taps - 1;
-    const int stop = greatest(tap - period, -1);
-    while (DIRECTION == PHASED && tap > stop && (phase + w.padding - tap * w.dilation) % stride != 0) --tap;
-    const int taps = DIRECTION != PHASED || tap > stop ? tap / period + 1 : 0;
-    const int origin = (phase + w.padding - tap * w.dilation) / stride;
-    return {phase, stride, ceil_div(w.pixels - phase, stride), origin, 1, w.output_period, w.outputs, tap, -period, taps};
+    const auto origin = [&] { return phase + w.padding - tap * w.dilation; };  // times the stride
+    if constexpr (DIRECTION == BACKWARD) return {0, 1, w.pixels, origin(), 1, w.dilation, w.outputs, tap, -1, w.taps};
+    const int period = w.tap_period.value, stop = greatest(tap - period, -1);
+    int whole = 0;
+    for (; tap > stop; --tap)
+        if (whole = greatest(origin(), -origin()); w.strides.take(whole) == 0) break;
+    return {phase, w.stride, w.strides.quotient(w.pixels - phase + w.stride - 1),
+            origin() < 0 ? -whole : whole, 1, w.output_period, w.outputs,
+            tap, -period, tap > stop ? w.tap_period.quotient(tap) + 1 : 0};
 }
 
 // PLACES outputs and TAPS taps at a time. Place m and tap u meet slot SHIFT + m * ADVANCE + u * SPACING of the
@@ -119,7 +126,7 @@ INLINE void add_tap(C (&sums)[S::PLACES], const C (&source)[SLOTS], int tap, C w
 
 // N values from global memory, `stride` apart. Value i exists if 0 <= start + i * step < extent, or else is 0.
 template <class C, int N, class T>
-INLINE void read_strip(C (&values)[N], const T* address, int64 stride, int start, int step, unsigned extent) {
+INLINE void read_strip(C (&values)[N], const T* address, Offset stride, int start, int step, unsigned extent) {
 #pragma unroll
-    for (int i = 0; i < N; ++i, address += stride) values[i] = read_if<C>(unsigned(start + i * step) < extent, address);
+    for (int i = 0; i < N; ++i) values[i] = read_if<C>(unsigned(start + i * step) < extent, address + i * stride);
 }

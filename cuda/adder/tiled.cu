@@ -5,21 +5,21 @@
 #include "adder/panel.cuh"
 #include "adder/problem.cuh"
 
-enum { X_PHASE, Y_PHASE, OUTPUT_TILE, STRIP_TILE, SPLIT };
+enum { OUTPUT_TILE, STRIP_TILE, SPLIT, X_PHASE, Y_PHASE };
 constexpr int UNROLL3 = 1;
 
 struct alignas(16) Origin {
-    int64 offset;
+    Offset offset;
     int y, x;
 };
 
-// OUT_V: the result and the anchor move in packs of this many places.
-template <class Term, Direction DIRECTION, class C, class S, int OUTPUTS, int LANES, int ROWS, int OUT_V,
+// OUT_V: the result and the anchor move in packs of this many places. WHOLE: no stage or tile of outputs is partial.
+template <class Term, Direction DIRECTION, class C, class S, int OUTPUTS, int LANES, int ROWS, int OUT_V, bool WHOLE,
           class Source, class Weight, class Extra, class Out>
 __global__ void __launch_bounds__(THREADS, sizeof(C) == 4 ? 4 : 2)
 adder_tiled(const Problem p, typename Out::Type* __restrict__ out, const typename Source::Type* __restrict__ source,
             const typename Weight::Type* __restrict__ weight, const typename Extra::Type* __restrict__ extra) {
-    constexpr int STRIPS = THREADS / LANES, TILE_OUTPUTS = OUTPUTS * LANES;
+    constexpr int STRIPS = THREADS / LANES, TILE_OUTPUTS = round_up(OUTPUTS, 4) * LANES;
     using Sources = Panel<ROWS, STRIPS, S::SLOTS, S::V>;
     using Weights = Panel<ROWS, TILE_OUTPUTS, S::TAPS, 1, 1, TILE_OUTPUTS>;
     using Results = Panel<TILE_OUTPUTS, STRIPS, S::PLACES, OUT_V>;
@@ -28,15 +28,15 @@ adder_tiled(const Problem p, typename Out::Type* __restrict__ out, const typenam
     C* panels = reinterpret_cast<C*>(origins + STRIPS);
 
     const int block = blockIdx.x, split = p.digits[SPLIT].of(block), strip_tile = p.digits[STRIP_TILE].of(block);
-    const int output_tile = p.digits[OUTPUT_TILE].of(block), first_output = output_tile * TILE_OUTPUTS;
-    const int outputs = p.outputs - first_output;
-    // Phases differ in work; rotating them keeps the heavy ones from meeting on one multiprocessor.
-    const auto phase = [&](int digit, int turn) {
-        turn += p.digits[digit].of(block);
-        return p.digits[digit].extent.take(turn);
+    const int first_output = p.digits[OUTPUT_TILE].of(block) * TILE_OUTPUTS, outputs = p.outputs - first_output;
+    // Phases differ in work. Starting from that of the first tap, which has the most, evens out the last wave.
+    const auto phase = [&](int digit, const Window& window) {
+        int padding = window.padding;
+        const Divisor<>& phases = p.digits[digit].extent;
+        int turned = p.digits[digit].of(block) + phases.value - phases.take(padding);
+        return phases.take(turned);
     };
-    const int turn = strip_tile * p.digits[OUTPUT_TILE].extent.value + output_tile;
-    const Walk y = walk<DIRECTION>(p.y, phase(Y_PHASE, turn / 2)), x = walk<DIRECTION>(p.x, phase(X_PHASE, turn));
+    const Walk y = walk<DIRECTION>(p.y, phase(Y_PHASE, p.y)), x = walk<DIRECTION>(p.x, phase(X_PHASE, p.x));
 
     source += p.group_offset(p.source, block);
     weight += p.group_offset(p.weight, block) + first_output * p.weight.output;
@@ -51,7 +51,7 @@ adder_tiled(const Problem p, typename Out::Type* __restrict__ out, const typenam
         return Place{image, at_y, at_x, strip < p.strips && at_y < y.count};
     };
     // The result and the anchor have the same shape.
-    const auto result_steps = [&](const Strides& strides) { return Steps{strides.output, x.step * strides.x, 1, outputs}; };
+    const auto result_steps = [&](const Strides& strides) { return Steps{strides.output, x.step * strides.x, 1, outputs, WHOLE}; };
     const auto result_lines = [&](const Strides& strides) {
         return [&](int strip) {
             const Place at = place(strip);
@@ -71,7 +71,7 @@ adder_tiled(const Problem p, typename Out::Type* __restrict__ out, const typenam
     const auto own_results = [&](int n) { return panels + output(n) * Results::ROW_PITCH + strip * Results::STRIP_PITCH; };
 
     const int chunks = ceil_div(x.taps, S::TAPS), stages = ceil_div(p.channels, ROWS) * y.taps * chunks;
-    const int share = ceil_div(stages, p.splits), begin = split * share, count = least(share, stages - begin);
+    const int share = p.digits[SPLIT].share(stages), begin = split * share, count = least(share, stages - begin);
 
     C sums[OUTPUTS][S::PLACES] = {}, anchors[OUTPUTS][S::PLACES] = {};
     if (count > 0) {
@@ -81,29 +81,31 @@ adder_tiled(const Problem p, typename Out::Type* __restrict__ out, const typenam
 #pragma unroll
             for (int n = 0; n < OUTPUTS; ++n) read_packs(anchors[n], own_results(n));
         }
-        int x_tap = begin % chunks * S::TAPS, y_tap = begin / chunks % y.taps, channel = begin / chunks / y.taps * ROWS;
-        int rows = 0, taps = 0;
+        int x_tap = 0, y_tap = 0, channel = 0, rows = 0, taps = 0;
+        if (begin > 0) x_tap = begin % chunks * S::TAPS, y_tap = begin / chunks % y.taps, channel = begin / chunks / y.taps * ROWS;
         for (int stage = 0; stage <= count; ++stage) {
             finish_copies();
-            const int loaded_rows = rows, loaded_taps = taps;
+            const int loaded_rows = WHOLE ? ROWS : rows, loaded_taps = taps;
             if (stage < count) {
                 C* next = panels + stage % 2 * STAGE;
-                rows = least(ROWS, p.channels - channel), taps = x.taps - x_tap;
+                rows = WHOLE ? ROWS : least(ROWS, p.channels - channel), taps = x.taps - x_tap;
                 const int down = y_tap * y.spacing, across = x_tap * x.spacing;
+                const Offset moved = channel * p.source.channel + p.source.of_pixel(0, down, across);
+                const Offset corner = channel * p.weight.channel + p.weight.of_pixel(0, y.tap + y_tap * y.tap_step, x.tap + x_tap * x.tap_step);
                 Sources::template load<Source>(
-                    next, source + channel * p.source.channel + p.source.of_pixel(0, down, across),
-                    Steps{p.source.channel, p.sample * p.source.x, p.sample, rows}, [&](int strip) {
+                    next, source,
+                    Steps{p.source.channel, p.sample * p.source.x, p.sample, rows, WHOLE}, [&](int strip) {
                         const Origin at = origins[strip];
-                        return Line{at.offset, at.x + across, unsigned(at.y + down) < y.extent ? x.extent : 0};
+                        return Line{at.offset + moved, at.x + across, unsigned(at.y + down) < y.extent ? x.extent : 0};
                     });
                 Weights::template load<Weight>(
-                    next + Sources::SIZE,
-                    weight + channel * p.weight.channel + p.weight.of_pixel(0, y.tap + y_tap * y.tap_step, x.tap + x_tap * x.tap_step),
-                    Steps{p.weight.channel, x.tap_step * p.weight.x, 1, rows},
-                    [&](int n) { return Line{n * p.weight.output, 0, n >= outputs ? 0 : S::RAGGED ? taps : S::TAPS}; });
+                    next + Sources::SIZE, weight,
+                    Steps{p.weight.channel, x.tap_step * p.weight.x, 1, rows, WHOLE},
+                    [&](int n) { return Line{corner + n * p.weight.output, 0, !WHOLE && n >= outputs ? 0 : S::RAGGED ? taps : S::TAPS}; });
                 if ((x_tap += S::TAPS) >= x.taps) x_tap = 0, ++y_tap;
                 if (y_tap == y.taps) y_tap = 0, channel += ROWS;
             }
+            if (stage == 0) continue;
 
             const C* loaded = panels + (stage + 1) % 2 * STAGE;
             const C* source_row = loaded + strip * Sources::STRIP_PITCH;
@@ -121,7 +123,7 @@ adder_tiled(const Problem p, typename Out::Type* __restrict__ out, const typenam
                         C weights[4];
                         read_packs(weights, weight_row + tap * TILE_OUTPUTS + n * LANES);
 #pragma unroll
-                        for (int i = 0; i < 4; ++i) add_tap<Term, S>(sums[n + i], slots, tap, weights[i], anchors[n + i]);
+                        for (int i = 0; i < least(4, OUTPUTS); ++i) add_tap<Term, S>(sums[n + i], slots, tap, weights[i], anchors[n + i]);
                     }
                 }
             }

@@ -24,7 +24,7 @@ adder_weight_direct(const Problem p, Out* __restrict__ out, const X* __restrict_
     };
     x += own(p.source), g += own(p.extra);
 
-    const int share = ceil_div(p.strips, p.splits), end = exists ? least(share, p.strips - split * share) : 0;
+    const int share = p.digits[SPLIT].share(p.strips), end = exists ? least(share, p.strips - split * share) : 0;
     C sums[TAPS + 1] = {};  // the last is sum(g)
     for (int strip = worker; strip < end; strip += WORKERS) {
         int image = split * share + strip;

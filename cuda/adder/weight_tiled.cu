@@ -58,7 +58,8 @@ template <class S, class Xs, class Gs, class C> INLINE void add_plainly(C (&sums
     }
 }
 
-template <class C, bool TENSOR_CORES, class S, int G_V, int M, int N, int M_WARPS, int N_WARPS, class X, class Weight, class G, class Out>
+// G_V: g moves in packs of this many places. WHOLE: no tile of filters or channels is partial.
+template <class C, bool TENSOR_CORES, class S, int G_V, int M, int N, int M_WARPS, int N_WARPS, bool WHOLE, class X, class Weight, class G, class Out>
 __global__ void __launch_bounds__(THREADS, sizeof(C) == 4 ? 3 : 2)
 adder_weight_tiled(const Problem p, Out* __restrict__ out, const typename X::Type* __restrict__ x,
                    const Weight* __restrict__ weight, const typename G::Type* __restrict__ g) {
@@ -79,7 +80,7 @@ adder_weight_tiled(const Problem p, Out* __restrict__ out, const typename X::Typ
     const int warp = threadIdx.x / WARP, row = threadIdx.x % WARP / 4, quarter = threadIdx.x % 4;
     const int warp_filter = warp % M_WARPS * 16 * M, warp_channel = warp / M_WARPS % N_WARPS * 8 * N;
     const int team = warp / (M_WARPS * N_WARPS);
-    const int stages = ceil_div(p.strips, STRIPS), share = ceil_div(stages, p.splits);
+    const int stages = ceil_div(p.strips, STRIPS), share = p.digits[SPLIT].share(stages);
     const int begin = split * share, count = least(share, stages - begin);
 
     C sums[M][N][S::TAPS][4] = {}, g_sums[M][2] = {};
@@ -96,10 +97,10 @@ adder_weight_tiled(const Problem p, Out* __restrict__ out, const typename X::Typ
                 };
             };
             C* next = panels + stage % 2 * STAGE;
-            Xs::template load<X>(next, x, Steps{p.source.channel, p.sample * p.source.x, p.sample, channels},
+            Xs::template load<X>(next, x, Steps{p.source.channel, p.sample * p.source.x, p.sample, channels, WHOLE},
                                  lines(p.source, p.y.stride, p.x.stride, y_tap * p.y.dilation - p.y.padding,
                                        x_tap * p.x.dilation - p.x.padding - S::SHIFT, p.y.pixels, p.x.pixels));
-            Gs::template load<G>(next + Xs::SIZE, g, Steps{p.extra.output, p.extra.x, 1, filters},
+            Gs::template load<G>(next + Xs::SIZE, g, Steps{p.extra.output, p.extra.x, 1, filters, WHOLE},
                                  lines(p.extra, 1, 1, 0, 0, p.y.outputs, p.x.outputs));
         }
         if (stage == 0) continue;
@@ -152,7 +153,7 @@ adder_weight_tiled(const Problem p, Out* __restrict__ out, const typename X::Typ
 #pragma unroll 8
     for (unsigned item = threadIdx.x; item < FILTERS * PER_FILTER; item += THREADS) {
         const int filter = item / PER_FILTER, channel = item % PER_FILTER / S::TAPS, tap = item % S::TAPS;
-        const bool exists = filter < filters && channel < channels && x_tap + tap < p.x.taps;
+        const bool exists = (WHOLE || (filter < filters && channel < channels)) && (!S::RAGGED || x_tap + tap < p.x.taps);
         const auto at = [&](const Strides& strides) { return filter * strides.output + channel * strides.channel + tap * strides.x; };
         C product = 0, g_sum = 0;
 #pragma unroll

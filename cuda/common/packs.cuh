@@ -38,7 +38,7 @@ template <class T, int N> struct Pack {
     }
 
     INLINE void store(T* address) const { *reinterpret_cast<Bits*>(address) = bits(); }
-    INLINE void store_global(T* address) const { store_bits_global(reinterpret_cast<Bits*>(address), bits()); }
+    INLINE void store_global(bool valid, T* address) const { store_global_if(valid, reinterpret_cast<Bits*>(address), bits()); }
 
     INLINE T operator[](int i) const {
         if constexpr (sizeof(T) == 8) return from_bits<T>(uint64(words[2 * i + 1]) << 32 | words[2 * i]);

@@ -26,16 +26,16 @@ template <class T, int SLOT_, Access ACCESS_, bool FLAT_> struct Operand {
 
 template <class C> struct Results { C first, second; };
 
-template <class C, class Index, int RANK, int OPERANDS> struct alignas(8) Elements {
+template <class C, int RANK, int OPERANDS> struct alignas(8) Elements {
     C settings[4];
     C constants[OPERANDS];
-    Index size;
-    Divisor<Index> extents[RANK];
-    Index strides[OPERANDS][RANK];
+    Offset size;
+    Divisor<Offset> extents[RANK];
+    Offset strides[OPERANDS][RANK];
 
-    template <class O> INLINE Index offset(Index element) const {
+    template <class O> INLINE Offset offset(Offset element) const {
         if constexpr (O::FLAT) return element;
-        Index sum = 0;
+        Offset sum = 0;
 #pragma unroll
         for (int axis = RANK - 1; axis > 0; --axis) sum += extents[axis].take(element) * strides[O::SLOT][axis];
         return sum + element * strides[O::SLOT][0];
@@ -43,11 +43,11 @@ template <class C, class Index, int RANK, int OPERANDS> struct alignas(8) Elemen
 };
 
 // One thread's elements: UNROLL packs of V from `start`, a block's width apart, as far as `end`.
-template <class Op, class C, class Index, int V, int UNROLL, class Parameters> struct Share {
+template <class Op, class C, int V, int UNROLL, class Parameters> struct Share {
     const Parameters& p;
-    Index start, end;
+    Offset start, end;
 
-    INLINE Index element(int u) const { return start + u * V * POINTWISE_THREADS; }
+    INLINE Offset element(int u) const { return start + u * V * POINTWISE_THREADS; }
 
     template <class O> struct Loaded {
         static constexpr int WIDTH = O::ACCESS == PACKED ? V : 1, LOADS = O::ACCESS == GATHERED ? V : 1;
@@ -94,25 +94,25 @@ template <class Op, class C, class Index, int V, int UNROLL, class Parameters> s
     }
 };
 
-template <class Op, class C, class Index, int RANK, int V, int UNROLL, class First, class Second, class... In>
+template <class Op, class C, int RANK, int V, int UNROLL, class First, class Second, class... In>
 __global__ void __launch_bounds__(POINTWISE_THREADS)
-pointwise(const Elements<C, Index, RANK, 2 + sizeof...(In)> p, typename First::Type* first,
+pointwise(const Elements<C, RANK, 2 + sizeof...(In)> p, typename First::Type* first,
           typename Second::Type* second, const typename In::Type*... inputs) {
-    using Parameters = Elements<C, Index, RANK, 2 + sizeof...(In)>;
-    constexpr Index TILE = POINTWISE_THREADS * V * UNROLL;
-    const Index packed = p.size & ~Index(V - 1);
+    using Parameters = Elements<C, RANK, 2 + sizeof...(In)>;
+    constexpr Offset TILE = POINTWISE_THREADS * V * UNROLL;
+    const Offset packed = p.size & ~Offset(V - 1);
     double total = 0;
 
     // Only a sum has fewer blocks than tiles.
-    Index tile = blockIdx.x * TILE;
+    Offset tile = blockIdx.x * TILE;
     do {
-        const Share<Op, C, Index, V, UNROLL, Parameters> share{p, tile + Index(threadIdx.x * V), packed};
+        const Share<Op, C, V, UNROLL, Parameters> share{p, tile + Offset(threadIdx.x * V), packed};
         total += share.template compute<First, Second>(first, second, share.template load<In>(inputs)...);
         tile += gridDim.x * TILE;
     } while (First::ACCESS == SUMMED && tile < packed);
 
     if (V > 1 && blockIdx.x == 0) {
-        const Share<Op, C, Index, 1, 1, Parameters> rest{p, packed + Index(threadIdx.x), p.size};
+        const Share<Op, C, 1, 1, Parameters> rest{p, packed + Offset(threadIdx.x), p.size};
         total += rest.template compute<First, Second>(first, second, rest.template load<In>(inputs)...);
     }
     if constexpr (First::ACCESS == SUMMED) {

@@ -66,9 +66,11 @@ template <class C> INLINE C clip_to_unit(C x) {
 // Start a copy of 4, 8 or 16 aligned bytes to shared memory; zeros, and no read, unless `valid`.
 template <class Bits> INLINE void copy_bits_async(Bits* shared, const Bits* global, bool valid) {
 #if ARCHITECTURE >= 80
-    asm volatile(
-        "{ .reg .pred skip; setp.eq.u32 skip, %2, 0; cp.async.ca.shared.global [%0], [%1], %3, skip; }"
-        :: "r"(unsigned(__cvta_generic_to_shared(shared))), "l"(global), "r"(unsigned(valid)), "n"(sizeof(Bits)));
+#define COPY(cache)                                                                                              \
+    asm volatile("{ .reg .pred p; setp.eq.u32 p, %2, 0; cp.async." cache ".shared.global [%0], [%1], %3, p; }" \
+                 :: "r"(unsigned(__cvta_generic_to_shared(shared))), "l"(global), "r"(unsigned(valid)), "n"(sizeof(Bits)))
+    if constexpr (sizeof(Bits) == 16) COPY("cg");  // past the L1 cache, which large tiles leave small
+    else COPY("ca");
 #elif ARCHITECTURE
     *shared = valid ? *global : Bits{};
 #else
@@ -121,13 +123,16 @@ template <class T> INLINE T* step_shared(T* address, int count, int bytes) {
 #endif
 }
 
-// The compiler splits some plain stores of a uint4 into words.
-template <class Bits> INLINE void store_bits_global(Bits* address, Bits bits) {
+// Left to itself, the compiler branches around such a store, and may split a wide one into words.
+template <class Bits> INLINE void store_global_if(bool valid, Bits* address, Bits bits) {
 #if ARCHITECTURE
-    if constexpr (sizeof(Bits) == 16) {
-        asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" :: "l"(address), "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w));
-        return;
-    }
+#define STORE(type, values, ...) \
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global." type " [%1], " values "; }" :: "r"(unsigned(valid)), "l"(address), __VA_ARGS__)
+    if constexpr (sizeof(Bits) == 16) STORE("v4.b32", "{%2, %3, %4, %5}", "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w));
+    else if constexpr (sizeof(Bits) == 8) STORE("v2.b32", "{%2, %3}", "r"(bits.x), "r"(bits.y));
+    else if constexpr (sizeof(Bits) == 4) STORE("b32", "%2", "r"(bits));
+    else STORE("b16", "%2", "h"(bits));
+#else
+    if (valid) *address = bits;
 #endif
-    *address = bits;
 }

@@ -9,7 +9,7 @@ constexpr int MAX_THREADS = 288;
 
 template <class C> struct alignas(8) Tiling {
     Formula<C> formula;
-    int64 images, columns;
+    Offset images, columns;
     int channels;
     int tile_images;  // more than 1 only if a tile has all channels
     int owned;        // the columns that a tile stores; it computes those that its last packs reach, too
@@ -21,12 +21,12 @@ template <class C> struct alignas(8) Tiling {
 // Some rows of a tile in one array.
 template <class T, int V, class C> struct Rows {
     const Tiling<C>& p;
-    int64 origin;  // the offset of the first element
+    Offset origin;  // the offset of the first element
     int count, skew;
 
-    INLINE Rows(const Tiling<C>& p, const T* array, int64 first_row, int count, int64 first_column)
+    INLINE Rows(const Tiling<C>& p, const T* array, Offset first_row, int count, Offset first_column)
         : p(p), origin(first_row * p.columns + first_column), count(count),
-          skew((uint64(array) / sizeof(T) + origin) % V) {}
+          skew((uint32(uint64(array) / sizeof(T)) + uint32(origin)) % V) {}
 
     INLINE bool whole() const { return p.column_tiles.value == 1; }
 
@@ -39,7 +39,7 @@ template <class T, int V, class C> struct Rows {
         if (row >= V) return;
         const int start = skew + row * p.pitch, advance = whole() ? blockDim.x * V : 0;
         const int step = whole() ? advance : V * p.pitch;
-        const int64 stride = whole() ? advance : V * p.columns;
+        const Offset stride = whole() ? advance : V * p.columns;
         int place = pack * V - start % unsigned(V);
         const T* end = shared + skew + count * p.pitch + (whole() ? 0 : place);
         array += origin + row * p.columns + place;
@@ -48,7 +48,7 @@ template <class T, int V, class C> struct Rows {
     }
 
     INLINE void load(T* shared, const T* array) const {
-        const int64 size = p.images * p.channels * p.columns;
+        const Offset size = p.images * p.channels * p.columns;
         if (origin >= V && origin + count * p.columns + 2 * V <= size)
             return for_each_pack(shared, array, [](T* to, const T* from, int) { copy_async<V>(to, from, true); });
         // The first and last tiles' packs may reach outside the array.
@@ -61,8 +61,8 @@ template <class T, int V, class C> struct Rows {
     }
 
     // A pack belongs to the tile that holds its first element within the row.
-    INLINE void store(T* array, T* shared, int64 first_column) const {
-        const int length = whole() ? count * p.pitch : least<int64>(p.columns - first_column, p.owned + V);
+    INLINE void store(T* array, T* shared, Offset first_column) const {
+        const int length = whole() ? count * p.pitch : least<Offset>(p.columns - first_column, p.owned + V);
         const int begin = first_column == 0 ? -V : 0, end = whole() ? length : least(p.owned, length);
         for_each_pack(shared, array, [&](const T* from, T* to, int place) {
             if (place < begin || place >= end) return;
@@ -75,7 +75,8 @@ template <class T, int V, class C> struct Rows {
     }
 };
 
-template <class W, class C, class X, class G, int V, int RUN>
+// GRAIN divides both RUN and the channels, so one comparison serves that many.
+template <class W, class C, class X, class G, int V, int RUN, int GRAIN>
 __global__ void __launch_bounds__(MAX_THREADS, sizeof(C) == 4 ? 3 : 1)
 lrn_tiled(const Tiling<C> p, X* __restrict__ out, const X* __restrict__ x, const G* __restrict__ g) {
     X* x_tile = shared_memory<X>();
@@ -83,10 +84,10 @@ lrn_tiled(const Tiling<C> p, X* __restrict__ out, const X* __restrict__ x, const
     X* out_tile = reinterpret_cast<X*>(shared_memory<char>() + p.out_start);
 
     int block = blockIdx.x;
-    const int64 first_column = int64(p.column_tiles.take(block)) * p.owned;
+    const Offset first_column = Offset(p.column_tiles.take(block)) * p.owned;
     const int first_channel = p.run_tiles.take(block) * p.tile_runs.value * RUN;
-    const int64 first_image = int64(block) * p.tile_images, first_row = first_image * p.channels + first_channel;
-    const int images = least<int64>(p.tile_images, p.images - first_image);
+    const Offset first_image = Offset(block) * p.tile_images, first_row = first_image * p.channels + first_channel;
+    const int images = least<Offset>(p.tile_images, p.images - first_image);
     const int channels = least(p.tile_runs.value * RUN, p.channels - first_channel);
     const int rows = (images - 1) * p.channels + channels, beyond = p.channels - first_channel - channels;
 
@@ -107,7 +108,9 @@ lrn_tiled(const Tiling<C> p, X* __restrict__ out, const X* __restrict__ x, const
         const G* g_run = g_tile + g_rows.skew + g_lead * p.pitch + own;
         X* out_run = out_tile + out_rows.skew + own;
         const int preceding = first_channel + run_start, remaining = p.channels - preceding;
-        const auto inside = [&](int channel) { return channel < 0 ? preceding >= -channel : channel < remaining; };
+        const auto inside = [&](int channel) {
+            return channel < 0 ? preceding >= round_up(-channel, GRAIN) : channel < GRAIN || channel / GRAIN * GRAIN < remaining;
+        };
         const auto at = [&](auto* run, int channel) { return step_shared(run, channel, p.pitch * sizeof(*run)); };
         W::template normalize<RUN>(
             p.formula, [&](int channel) { return read_if<C>(inside(channel), at(x_run, channel)); },

@@ -7,26 +7,26 @@ constexpr int RUN = 9;  // odd, so that threads along the channels use different
 
 template <class C> struct alignas(8) WideTiling {
     Formula<C> formula;
-    int64 images, columns;
+    Offset images, columns;
     int channels, before, after, tile_images;
     Divisor<> tile_columns, tile_runs, column_tiles, run_tiles;
 };
 
 // Adds to sums[i] the values at those of `size` channels from first + i that lie in [low, high).
 template <class C, class Value>
-INLINE void add_windows(C (&sums)[RUN], int64 first, int size, int64 low, int64 high, Value value) {
+INLINE void add_windows(C (&sums)[RUN], Offset first, int size, Offset low, Offset high, Value value) {
     if (first >= high || first + size + RUN <= low) return;
     constexpr int CHUNK = 64;  // bounds the rounding error of a very long core
     double core = 0;
-    const int64 end = least(first + size, high);
-    for (int64 start = greatest(first + RUN - 1, low); start < end; start += CHUNK) {
-        const int count = least<int64>(CHUNK, end - start);
+    const Offset end = least(first + size, high);
+    for (Offset start = greatest(first + RUN - 1, low); start < end; start += CHUNK) {
+        const int count = least<Offset>(CHUNK, end - start);
         C part = 0;
 #pragma unroll 8
         for (int i = 0; i < count; ++i) part += value(start + i);
         core += part;
     }
-    const auto masked = [&](int64 channel) { return channel >= low && channel < high ? value(channel) : C(0); };
+    const auto masked = [&](Offset channel) { return channel >= low && channel < high ? value(channel) : C(0); };
     C head = core, tail = 0;
     sums[RUN - 1] += head;
 #pragma unroll
@@ -42,18 +42,18 @@ lrn_wide(const WideTiling<C> p, X* __restrict__ out, const X* __restrict__ x, co
     int block = blockIdx.x, own_image = threadIdx.x;
     const int own_column = p.tile_columns.take(own_image), run_start = p.tile_runs.take(own_image) * RUN;
     const int tile_rows = p.tile_runs.value * RUN, size = p.before + 1 + p.after;
-    const int64 column = int64(p.column_tiles.take(block)) * p.tile_columns.value + own_column;
-    const int64 tile_first = int64(p.run_tiles.take(block)) * tile_rows, first = tile_first + run_start;
-    const int64 image = int64(block) * p.tile_images + own_image;
+    const Offset column = Offset(p.column_tiles.take(block)) * p.tile_columns.value + own_column;
+    const Offset tile_first = Offset(p.run_tiles.take(block)) * tile_rows, first = tile_first + run_start;
+    const Offset image = Offset(block) * p.tile_images + own_image;
     // Idle threads see an empty axis, and still reach the barriers.
     const int channels = own_image < p.tile_images && image < p.images && column < p.columns ? p.channels : 0;
 
-    const int64 origin = image * p.channels * p.columns + column;
-    const auto at = [&](auto* array, int64 channel) { return convert<C>(array[origin + channel * p.columns]); };
-    const auto for_each_base = [&](int64 start, auto visit) {
+    const Offset origin = image * p.channels * p.columns + column, columns = p.columns;
+    const auto at = [&](auto* array, Offset channel) { return convert<C>(array[origin + channel * columns]); };
+    const auto for_each_base = [&](Offset start, auto visit) {
         if (start >= channels) return;
         C squares[RUN] = {};
-        add_windows(squares, start - p.before, size, 0, channels, [&](int64 c) { return at(x, c) * at(x, c); });
+        add_windows(squares, start - p.before, size, 0, channels, [&](Offset c) { return at(x, c) * at(x, c); });
 #pragma unroll
         for (int i = 0; i < RUN; ++i)
             if (start + i < channels) visit(i, start + i, p.formula.base(squares[i]));
@@ -64,22 +64,22 @@ lrn_wide(const WideTiling<C> p, X* __restrict__ out, const X* __restrict__ x, co
     if constexpr (GRADIENT) {
         const int pitch = p.tile_columns.value;
         C* terms = shared_memory<C>() + own_image * tile_rows * pitch + own_column;
-        const int64 end = least<int64>(tile_first + tile_rows + p.before, p.channels);
-        for (int64 low = greatest<int64>(tile_first - p.after, 0); low < end; low += tile_rows) {
-            const int64 high = least<int64>(least(low + tile_rows, end), channels);
+        const Offset end = least<Offset>(tile_first + tile_rows + p.before, p.channels);
+        for (Offset low = greatest<Offset>(tile_first - p.after, 0); low < end; low += tile_rows) {
+            const Offset high = least<Offset>(least(low + tile_rows, end), channels);
             if (low + run_start < high)
-                for_each_base(low + run_start, [&](int i, int64 c, C base) {
+                for_each_base(low + run_start, [&](int i, Offset c, C base) {
                     terms[(run_start + i) * pitch] = p.formula.term(at(g, c) * p.formula.scale(base), at(x, c), base);
                 });
             __syncthreads();
-            add_windows(sums, first - p.after, size, low, high, [&](int64 c) { return terms[int(c - low) * pitch]; });
+            add_windows(sums, first - p.after, size, low, high, [&](Offset c) { return terms[int(c - low) * pitch]; });
             __syncthreads();
         }
     }
-    for_each_base(first, [&](int i, int64 c, C base) {
+    for_each_base(first, [&](int i, Offset c, C base) {
         C result = p.formula.scale(base);
         if constexpr (GRADIENT) result = at(g, c) * result + p.formula.coupling * (at(x, c) * sums[i]);
         else result *= at(x, c);
-        write_if(true, out + origin + c * p.columns, result);
+        write_if(true, out + (origin + c * columns), result);
     });
 }

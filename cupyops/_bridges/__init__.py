@@ -1,7 +1,9 @@
 """Hands a call to the bridge of the library that its arrays belong to."""
 
+import functools
+import importlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,36 +14,31 @@ from cupyops._operator import Operator, Settings
 
 def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any = None) -> Any:
     for lead in arrays:
-        if lead is not None and not isinstance(lead, SCALARS):
+        if hasattr(lead, "__dlpack__") or not (lead is None or isinstance(lead, SCALARS)):
             break
     else:
         lead = out
 
-    # A library that was never imported has no arrays. Plain import statements, and no cache,
-    # let torch.compile trace this on a first call.
+    # A library that was never imported has no arrays. A plain import statement, and no cache,
+    # lets torch.compile trace this on a first call.
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(lead, torch.Tensor):
         import cupyops._bridges.torch as torch_bridge
 
         return torch_bridge.call(operator, arrays, settings, out)
 
-    cupy = sys.modules.get("cupy")
-    if cupy is not None and isinstance(lead, cupy.ndarray):
-        import cupyops._bridges.cupy as cupy_bridge
+    return _bridge(type(lead))(operator, arrays, settings, out)
 
-        return cupy_bridge.call(operator, arrays, settings, out)
 
-    jax = sys.modules.get("jax")
-    if jax is not None and isinstance(lead, jax.Array):
-        import cupyops._bridges.jax as jax_bridge
-
-        return jax_bridge.call(operator, arrays, settings, out)
-
-    if hasattr(lead, "__dlpack_device__") and not isinstance(lead, np.ndarray):
-        import cupyops._bridges.dlpack as dlpack_bridge
-
-        return dlpack_bridge.call(operator, arrays, settings, out)
-
-    import cupyops._bridges.numpy as numpy_bridge
-
-    return numpy_bridge.call(operator, arrays, settings, out)
+@functools.lru_cache
+def _bridge(kind: type) -> Callable[..., Any]:
+    cupy, jax = sys.modules.get("cupy"), sys.modules.get("jax")
+    if cupy is not None and issubclass(kind, cupy.ndarray):
+        name = "cupy"
+    elif jax is not None and issubclass(kind, (jax.Array, jax.core.Tracer)):
+        name = "jax"
+    elif hasattr(kind, "__dlpack_device__") and not issubclass(kind, np.ndarray):
+        name = "dlpack"
+    else:
+        name = "numpy"
+    return importlib.import_module(f"{__name__}.{name}").call

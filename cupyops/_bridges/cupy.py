@@ -9,11 +9,10 @@ import numpy as np
 from cupyops._arrays import PACK_BYTES, Array
 from cupyops._bridges.scalars import common_device, foreign, scalar
 from cupyops._operator import Operator, Settings
-from cupyops._runtime.program import CACHED_PROGRAMS, Program, cupy
+from cupyops._runtime.program import CACHED_PROGRAMS, Program, cupy, current_device
 
 ndarray = cupy.ndarray
 _alloc = cupy.cuda.alloc
-_current_device = cupy.cuda.runtime.getDevice
 
 
 def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any = None) -> Any:
@@ -28,11 +27,11 @@ def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any
             keys.append((array.shape, array.strides, array.dtype, pointer % PACK_BYTES, data.device_id))
             pointers.append(pointer)
         else:
-            keys.append(scalar(operator, len(keys), array, "CuPy"))
+            keys.append(None if array is None else scalar(operator, len(keys), array, "CuPy"))
             pointers.append(0)
 
     program, layouts = _prepare(operator, settings, False, *keys)
-    if _current_device() != program.device:
+    if current_device() != program.device:
         with cupy.cuda.Device(program.device):
             return call(operator, arrays, settings, out)
 

@@ -15,6 +15,7 @@ def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any
     arrays = [_adopt(operator, position, value) for position, value in enumerate(arrays)]
     if out is not None:
         if not isinstance(out, np.ndarray):
+            operator.resolve([describe(array) for array in arrays], settings)  # an input may be at fault
             raise foreign("out", out, "NumPy")
         if not out.flags.writeable:
             raise ValueError("out is read-only; pass a writable array")

@@ -6,14 +6,24 @@ from typing import NamedTuple
 
 from cupyops import _dtypes
 from cupyops._arrays import PACK_BYTES, Array, Operand, Shape, dense, like, merge_axes
-from cupyops._runtime.plan import WARP, Kernel, Planner, ceil_div, divisors, ints, pack, reals, template
+from cupyops._runtime.plan import (
+    NARROW_OFFSET,
+    WARP,
+    Kernel,
+    Planner,
+    ceil_div,
+    divisors,
+    ints,
+    pack,
+    reals,
+    template,
+)
 
 THREADS = 256
 PACKS_PER_THREAD = 2
 ELEMENTS_PER_THREAD = 8  # where packs cannot be used
 SUM_BLOCKS = 4096  # several waves, and few enough for one block to add up
 SINGLE_BLOCK_TILES = 3  # quicker than a second launch
-NARROW_INDEX = 2**30  # leaves 32-bit indices room to step past the end
 
 
 class Sum(NamedTuple):
@@ -73,17 +83,18 @@ def pointwise(
         blocks = 1 if blocks <= SINGLE_BLOCK_TILES else min(blocks, SUM_BLOCKS)
         first = total.out if blocks == 1 else planner.temporary(dense((blocks,), total.out.dtype))
 
-    wide = max([space.size, *(abs(end) for array in arrays.values() for end in array.span)]) > NARROW_INDEX
+    wide = max([space.size, *(abs(end) for array in arrays.values() for end in array.span)]) > NARROW_OFFSET
     parameters = pack(
         reals(dtype, *settings, *[0.0] * (4 - len(settings)), *constants),
         ints(space.size, wide=wide),
-        divisors(*(max(extent, 1) for extent in extents), wide=wide),
+        divisors(*extents, wide=wide),
         ints(*(strides[slot] for slot in range(len(operands)) for _, strides in axes), wide=wide),
     )
-    index = "int64" if wide else "int32"
-    name = template("pointwise", function.name, dtype, index, len(axes), width, unroll, *kinds)
+    name = template("pointwise", function.name, dtype, len(axes), width, unroll, *kinds)
     shared = 8 * THREADS // WARP if isinstance(total, Sum) else 0
-    planner.launch(Kernel(function.file, name), blocks, THREADS, shared, parameters, first, second, *inputs)
+    planner.launch(
+        Kernel(function.file, name, wide), blocks, THREADS, shared, parameters, first, second, *inputs
+    )
 
     if isinstance(total, Sum) and blocks > 1:
         assert first is not None

@@ -40,7 +40,7 @@ def load(kernel: Kernel, device: int) -> Any:
     if (kernel, device) not in _loaded:
         gpu = describe_gpu(device)
         with cupy.cuda.Device(device):
-            code = source(kernel.file, gpu.architecture)
+            code = source(kernel, gpu.architecture)
             module = cupy.RawModule(code=code, options=OPTIONS, name_expressions=[kernel.name])
             function = module.get_function(kernel.name)
             function.max_dynamic_shared_size_bytes = gpu.shared_per_block

@@ -9,6 +9,7 @@ from cupyops import _dtypes
 from cupyops._arguments import MAX_INDEX
 from cupyops._arrays import Array, Operand
 
+NARROW_OFFSET = 2**30  # leaves 32-bit offsets room to step past the end
 NULL = -1  # the buffer of an absent array
 WARP = 32
 _WORKSPACE_ALIGNMENT = 256
@@ -24,6 +25,7 @@ class Gpu(NamedTuple):
 class Kernel(NamedTuple):
     file: str  # in cuda/
     name: str  # with its template arguments
+    wide: bool = False  # whether `Offset` needs 64 bits
 
 
 class Launch(NamedTuple):
@@ -109,6 +111,7 @@ def divisors(*values: int, wide: bool = False) -> Field:
     """`Divisor` of cuda/common/indexing.cuh: the value, and the multiplier and shift that divide by it."""
     words: list[int] = []
     for value in values:
+        value = max(value, 1)  # nothing is divided by the extent of an empty axis
         shift = (value - 1).bit_length()
         words += value, (((1 << shift) - value) << (64 if wide else 32)) // value + 1, shift
     return "Q" if wide else "I", words

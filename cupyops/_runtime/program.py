@@ -14,7 +14,8 @@ from cupyops._runtime.plan import NULL
 
 cupy = compiler.cupy
 CACHED_PROGRAMS = 1024  # for each library
-_current_device = cupy.cuda.runtime.getDevice
+_NULL = cupy.cuda.function.CIntptr(0)
+current_device = cupy.cuda.runtime.getDevice
 
 
 class Stream(NamedTuple):
@@ -41,7 +42,7 @@ class Program:
         self.hazards = Hazards(operator, operands, results[0])
         self._temporaries = plan.temporaries
         # These follow the pointers in one list, from which each launch picks its arguments.
-        self._constants = [_by_value(launch.parameters) for launch in plan.launches] + [0]
+        self._constants = [_by_value(launch.parameters) for launch in plan.launches] + [_NULL]
         self._launches = [
             (
                 compiler.load(launch.kernel, device),
@@ -54,8 +55,8 @@ class Program:
         ]
 
     def run(self, pointers: list[int], workspace: int, stream: Stream | None) -> None:
-        """Launch on the addresses of the arguments and results; on CuPy's stream unless given another."""
-        if _current_device() != self.device:
+        """Launch on the addresses of the arguments and results; with no stream, on CuPy's stream and device."""
+        if stream is not None and current_device() != self.device:
             with cupy.cuda.Device(self.device):
                 return self.run(pointers, workspace, stream)
         if self._temporaries:

@@ -71,7 +71,7 @@ def compile_kernel(code, name):
 
 @functools.cache
 def load(kernel):
-    return compile_kernel(source(kernel.file, 0), kernel.name)
+    return compile_kernel(source(kernel, 0), kernel.name)
 
 
 def run(library, launch, inputs, outputs):

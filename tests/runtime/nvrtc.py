@@ -9,10 +9,12 @@ CUPY_OPTIONS = ("-ftz=true", "--device-as-default-execution-space")  # what RawM
 
 def compile_kernel(kernel, architecture):
     """The cubin, and the log with ptxas's report."""
-    program = nvrtc.createProgram(source(kernel.file, architecture), kernel.file, [], [])
+    program = nvrtc.createProgram(source(kernel, architecture), kernel.file, [], [])
     try:
         nvrtc.addNameExpression(program, kernel.name)
-        nvrtc.compileProgram(program, [*OPTIONS, *CUPY_OPTIONS, f"-arch=sm_{architecture}", "--ptxas-options=-v"])
+        nvrtc.compileProgram(
+            program, [*OPTIONS, *CUPY_OPTIONS, f"-arch=sm_{architecture}", "--ptxas-options=-v"]
+        )
         return nvrtc.getCUBIN(program), nvrtc.getProgramLog(program)
     except nvrtc.NVRTCError:
         raise AssertionError(f"{kernel.name}\n{nvrtc.getProgramLog(program)}") from None

@@ -8,7 +8,17 @@ from cupyops import _dtypes
 from cupyops._arguments import MAX_INDEX
 from cupyops._arrays import Array, Shape, merge_axes
 from cupyops._ops.adder.geometry import Window
-from cupyops._runtime.plan import ceil_div, divisors, ints, longs, pack, round_up, template
+from cupyops._runtime.plan import (
+    NARROW_OFFSET,
+    Field,
+    ceil_div,
+    divisors,
+    ints,
+    longs,
+    pack,
+    round_up,
+    template,
+)
 
 SOURCE, WEIGHT, EXTRA, OUT = range(4)  # the order of the arrays, and of an axis's strides
 GROUP_AXES, DIGITS = 3, 6
@@ -87,6 +97,20 @@ class Problem(NamedTuple):
             return "FORWARD"
         return "PHASED" if max(self.y.window.stride, self.x.window.stride) > 1 else "BACKWARD"
 
+    @property
+    def wide(self) -> bool:
+        """Whether an offset, counting the padding around the source, may pass 32 bits."""
+        axes = (*self.groups, self.outputs, self.channels, self.images, self.y, self.x)
+        longest = max(abs(stride) for axis in axes for stride in axis.strides)
+        margin = sum(
+            abs(a.strides[SOURCE]) * (a.window.padding + a.window.taps * a.window.dilation)
+            for a in (self.y, self.x)
+        )
+        return (
+            max(longest, margin + max(abs(end) for array in self.arrays if array for end in array.span))
+            > NARROW_OFFSET
+        )
+
     def dtype_of(self, which: int) -> str:
         array = self.arrays[which]
         return array.dtype if array else self.dtype
@@ -128,9 +152,18 @@ class Problem(NamedTuple):
                 strip = wider
         extent = window.outputs if self.backward else window.pixels
         if packed and strip.sample == 1 and strip.taps == taps and self.has_packs(SOURCE, extent):
-            reach = (taps - 1) * spacing - window.padding if self.backward else window.padding
-            return strip._replace(width=PACK, shift=-reach % PACK)
+            shifts = {origin % PACK for origin in self._origins()}
+            if len(shifts) == 1:
+                return strip._replace(width=PACK, shift=shifts.pop())
         return strip
+
+    def _origins(self) -> list[int]:
+        """Where the first strip starts in the source, for each phase that has taps."""
+        window = self.x.window
+        if not self.backward:
+            return [-window.padding]
+        last_taps = range(window.taps)[-_periods(window)[0] :]
+        return [-((tap * window.dilation - window.padding) // window.stride) for tap in last_taps]
 
     def has_packs(self, which: int, extent: int) -> bool:
         """Whether an array's rows along x, of this extent, are whole aligned packs."""
@@ -138,7 +171,7 @@ class Problem(NamedTuple):
         others = (*self.groups, self.outputs, self.channels, self.images, self.y)
         return (
             array is not None
-            and self.direction != "PHASED"
+            and (which == SOURCE or self.direction != "PHASED")
             and max(array.itemsize, self.itemsize) <= 4
             and self.x.strides[which] == 1
             and array.misalignment % (PACK * array.itemsize) == 0
@@ -150,23 +183,30 @@ class Problem(NamedTuple):
         across = 0 < abs(rows.strides[which]) < abs(strips.strides[which])
         return template("Stored", self.dtype_of(which), across)
 
-    def parameters(self, strip: Strip, digits: Sequence[tuple[int, int]], splits: int, strips: int) -> bytes:
+    def parameters(self, strip: Strip, digits: Sequence[tuple[int, int]], strips: int) -> bytes:
         """`digits` holds (what lies below, extent) for the groups and then for the kernel's own."""
         axes = (*self.groups, self.images, self.outputs, self.channels, self.y, self.x)
         flat = [n for digit in digits for n in digit] + [1, 1] * (GROUP_AXES + DIGITS - len(digits))
         if max(strips, *flat) > MAX_EXTENT:
             raise ValueError("the arrays are too large for one call on the GPU; split the batch")
         return pack(
-            longs(*(axis.strides[which] for which in range(4) for axis in axes), self.arrays[OUT].size),
-            ints(*self.y.window, *_periods(self.y.window), *self.x.window, *_periods(self.x.window)),
-            ints(self.images.extent, self.outputs.extent, self.channels.extent, strip.sample, strips, splits),
-            divisors(*flat, ceil_div(self.places(self.x), strip.places), max(1, self.places(self.y))),
+            ints(*(axis.strides[which] for which in range(4) for axis in axes), wide=self.wide),
+            longs(self.arrays[OUT].size),
+            *_window_fields(self.y.window),
+            *_window_fields(self.x.window),
+            ints(self.images.extent, self.outputs.extent, self.channels.extent, strip.sample, strips),
+            divisors(*flat, ceil_div(self.places(self.x), strip.places), self.places(self.y)),
         )
 
 
 def _periods(window: Window) -> tuple[int, int]:
     common = math.gcd(window.stride, window.dilation)
     return window.stride // common, window.dilation // common
+
+
+def _window_fields(window: Window) -> tuple[Field, Field]:
+    tap_period, output_period = _periods(window)
+    return ints(*window, output_period), divisors(tap_period, window.stride)
 
 
 def number(extents: Mapping[str, int]) -> tuple[dict[str, tuple[int, int]], int]:

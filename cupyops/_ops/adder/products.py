@@ -113,7 +113,7 @@ def _tiled(planner: Planner, p: Problem, eta: float | None) -> None:
     splits = min(split_choices(p, stages, tiles, resident * gpu.multiprocessors), key=cycles)
     digits, blocks = number(extents | {"split": splits})
     order = (*GROUPS, "x chunk", "y tap", "channel tile", "filter tile", "split")
-    parameters = p.parameters(strip, [digits[key] for key in order], splits, strips)
+    parameters = p.parameters(strip, [digits[key] for key in order], strips)
     with shared_sum(planner, p.arrays[OUT], p.dtype, splits, eta) as out:
         name = template(
             "adder_weight_tiled",
@@ -122,13 +122,14 @@ def _tiled(planner: Planner, p: Problem, eta: float | None) -> None:
             strip.name,
             PACK if p.has_packs(EXTRA, p.x.window.outputs) else 1,
             *tile,
+            p.outputs.extent % tile.filters == 0 and p.channels.extent % tile.channels == 0,
             p.stored(SOURCE, p.channels, p.x),
             p.dtype_of(WEIGHT),
             p.stored(EXTRA, p.outputs, p.x),
             out.dtype,
         )
         planner.launch(
-            Kernel("adder/weight_tiled.cu", name),
+            Kernel("adder/weight_tiled.cu", name, p.wide),
             blocks,
             panels.THREADS,
             shared,
@@ -171,9 +172,9 @@ def _direct(planner: Planner, p: Problem, eta: float | None) -> None:
         name = template(
             "adder_weight_direct", p.dtype, strip.name, y_taps, lanes, *map(p.dtype_of, range(OUT)), out.dtype
         )
-        parameters = p.parameters(strip, ordered, splits, strips)
+        parameters = p.parameters(strip, ordered, strips)
         planner.launch(
-            Kernel("adder/weight_direct.cu", name),
+            Kernel("adder/weight_direct.cu", name, p.wide),
             blocks,
             DIRECT_THREADS,
             shared,

@@ -21,7 +21,7 @@ from cupyops._ops.adder.problem import (
     group_extents,
     number,
 )
-from cupyops._runtime.plan import WARP, Gpu, Kernel, Planner, ceil_div, next_power_of_two, template
+from cupyops._runtime.plan import WARP, Gpu, Kernel, Planner, ceil_div, next_power_of_two, round_up, template
 
 STAGE_BYTES = 26 * 1024  # two stages each for four blocks on an H100, or for one on an sm_75
 PLACES = (8, 7, 4)  # 7 divides the rows of ImageNet networks
@@ -41,13 +41,17 @@ class Tiled(NamedTuple):
         return THREADS // self.lanes
 
     @property
+    def tile_outputs(self) -> int:
+        return round_up(self.outputs, 4) * self.lanes
+
+    @property
     def stage_bytes(self) -> int:
-        weights = self.rows * panels.row_pitch(self.strip.taps * self.outputs * self.lanes)
+        weights = self.rows * panels.row_pitch(self.strip.taps * self.tile_outputs)
         return (panels.panel_size(self.rows, self.strips, self.strip.slots) + weights) * self.problem.itemsize
 
     @property
     def shared(self) -> int:
-        results = panels.panel_size(self.outputs * self.lanes, self.strips, self.strip.places)
+        results = panels.panel_size(self.tile_outputs, self.strips, self.strip.places)
         return 16 * self.strips + max(2 * self.stage_bytes, results * self.problem.itemsize)
 
     @property
@@ -60,12 +64,12 @@ class Tiled(NamedTuple):
         p = self.problem
         return number(
             {
-                "x phase": p.phases(p.x),
-                "y phase": p.phases(p.y),
-                "output tile": ceil_div(p.outputs.extent, self.outputs * self.lanes),
+                "output tile": ceil_div(p.outputs.extent, self.tile_outputs),
                 "strip tile": ceil_div(p.strip_count(self.strip.places), self.strips),
                 "split": self.splits,
                 **group_extents(p),
+                "x phase": p.phases(p.x),
+                "y phase": p.phases(p.y),
             }
         )
 
@@ -99,7 +103,13 @@ def _tilings(problem: Problem, term: Term) -> Iterator[Tiled]:
         strip = problem.strip(places, packed=places == 8)
         for outputs, most_lanes in shapes:
             lanes = min(most_lanes, next_power_of_two(ceil_div(extent, outputs)))
-            tile = Tiled(problem, strip, outputs, lanes, min(16, next_power_of_two(problem.channels.extent)))
+            tile = Tiled(
+                problem,
+                strip,
+                min(outputs, extent) if extent < 4 else outputs,
+                lanes,
+                min(16, next_power_of_two(problem.channels.extent)),
+            )
             while tile.rows > 1 and tile.stage_bytes > STAGE_BYTES:
                 tile = tile._replace(rows=tile.rows // 2)
             yield tile
@@ -111,7 +121,7 @@ def _timed_tilings(gpu: Gpu, problem: Problem, term: Term) -> Iterator[tuple[flo
     for tile in _tilings(problem, term):
         strip, blocks, stages = tile.strip, tile.grid()[1], tile.stages
         sums = strip.places * tile.outputs
-        copies = tile.strips * strip.slots / strip.width + tile.outputs * tile.lanes * strip.taps
+        copies = tile.strips * strip.slots / strip.width + tile.tile_outputs * strip.taps
         row = (
             sums * strip.taps * term.instructions
             + 6 * copies / THREADS
@@ -181,16 +191,17 @@ def _launch_tiled(planner: Planner, term: Term, tile: Tiled, out: Array) -> None
         tile.lanes,
         tile.rows,
         PACK if strip.places == 8 and _results_have_packs(tile.problem, term) else 1,
+        p.channels.extent % tile.rows == 0 and p.outputs.extent % tile.tile_outputs == 0,
         p.stored(SOURCE, p.channels, p.x),
         p.stored(WEIGHT, p.channels, p.outputs),
         p.stored(EXTRA, p.outputs, p.x) if term.anchored else template("Stored", p.dtype_of(EXTRA), False),
         p.stored(OUT, p.outputs, p.x),
     )
     digits, blocks = tile.grid()
-    order = (*GROUPS, "x phase", "y phase", "output tile", "strip tile", "split")
-    parameters = p.parameters(strip, [digits[key] for key in order], tile.splits, p.strip_count(strip.places))
+    order = (*GROUPS, "output tile", "strip tile", "split", "x phase", "y phase")
+    parameters = p.parameters(strip, [digits[key] for key in order], p.strip_count(strip.places))
     planner.launch(
-        Kernel("adder/tiled.cu", name), blocks, THREADS, tile.shared, parameters, out, *p.arrays[:OUT]
+        Kernel("adder/tiled.cu", name, p.wide), blocks, THREADS, tile.shared, parameters, out, *p.arrays[:OUT]
     )
 
 
@@ -205,6 +216,6 @@ def _launch_direct(planner: Planner, term: Term, direct: Direct) -> None:
         "adder_direct", term.name, p.direction, p.dtype, direct.strip.name, *map(p.dtype_of, range(4))
     )
     order = (*GROUPS, "y", "strip", "x phase", "output", "image")
-    parameters = p.parameters(direct.strip, [digits[key] for key in order], 1, threads)
-    kernel = Kernel("adder/direct.cu", name)
+    parameters = p.parameters(direct.strip, [digits[key] for key in order], threads)
+    kernel = Kernel("adder/direct.cu", name, p.wide)
     planner.launch(kernel, ceil_div(threads, THREADS), THREADS, 0, parameters, p.arrays[OUT], *p.arrays[:OUT])

@@ -6,8 +6,8 @@ from cupyops._arrays import Array, Operand, Shape, compute_type, dense, merge_ax
 from cupyops._ops.adder.geometry import Window
 from cupyops._ops.adder.problem import GROUP_AXES, WEIGHT, Axis, Problem, Sliding, Term, arrange
 from cupyops._ops.adder.sums import add_sums
-from cupyops._ops.pointwise import NARROW_INDEX, as_array, as_layout, written_as
-from cupyops._runtime.plan import Planner
+from cupyops._ops.pointwise import as_array, as_layout, written_as
+from cupyops._runtime.plan import NARROW_OFFSET, Planner
 
 DISTANCE = Term("Distance<1>", 2, anchored=False)
 SIGNED_PUSH = Term("SignedPush", 4, anchored=True)
@@ -20,7 +20,7 @@ def _axes(shape: Shape, *arrays: Array | None) -> list[Axis]:
 
 
 def _merged(axes: Sequence[Axis]) -> list[Axis]:
-    return [Axis(*axis) for axis in merge_axes(axes, NARROW_INDEX)]
+    return [Axis(*axis) for axis in merge_axes(axes, NARROW_OFFSET)]
 
 
 def _expanded(planner: Planner, lead: Shape, array: Array) -> Array:

@@ -11,8 +11,9 @@ import numpy as np
 from cupyops import _dtypes
 from cupyops._arguments import MAX_INDEX
 from cupyops._arrays import PACK_BYTES, Array, Operand, compute_type, like
-from cupyops._ops.pointwise import NARROW_INDEX, as_layout, copy, written_as
+from cupyops._ops.pointwise import as_layout, copy, written_as
 from cupyops._runtime.plan import (
+    NARROW_OFFSET,
     WARP,
     Field,
     Kernel,
@@ -20,7 +21,6 @@ from cupyops._runtime.plan import (
     ceil_div,
     divisors,
     ints,
-    longs,
     pack,
     reals,
     round_up,
@@ -48,6 +48,11 @@ class Problem(NamedTuple):
     def width(self) -> int:
         """The elements in a pack."""
         return PACK_BYTES // max(_dtypes.ITEMSIZE[dtype] for dtype in self.types[1:])
+
+    @property
+    def wide(self) -> bool:
+        """Offsets may run a few rows, or a few windows, past the end."""
+        return (self.images * self.channels + 8) * self.columns + 3 * self.channels > NARROW_OFFSET
 
     @property
     def window(self) -> str:
@@ -103,7 +108,7 @@ def lrn_grad(
             columns == 1
             and aligned
             and channels % problem.width == 0
-            and x.size // problem.width <= NARROW_INDEX
+            and x.size // problem.width <= NARROW_OFFSET
         ):
             _packed(planner, problem, formula, arrays)
         else:
@@ -200,12 +205,21 @@ def _tiled(planner: Planner, problem: Problem, formula: Field, arrays: tuple[Ope
     row_packs = ceil_div(tile.columns + problem.width - 1, problem.width)
     parameters = pack(
         formula,
-        longs(problem.images, problem.columns),
+        ints(problem.images, problem.columns, wide=problem.wide),
         ints(problem.channels, tile.images, tile.owned, tile.pitch, x_bytes, x_bytes + g_bytes),
         divisors(tile.columns, tile.runs, column_tiles, run_tiles, row_packs),
     )
     kernel = Kernel(
-        "lrn/tiled.cu", template("lrn_tiled", problem.window, *problem.types, problem.width, tile.run)
+        "lrn/tiled.cu",
+        template(
+            "lrn_tiled",
+            problem.window,
+            *problem.types,
+            problem.width,
+            tile.run,
+            math.gcd(tile.run, problem.channels),
+        ),
+        problem.wide,
     )
     blocks = column_tiles * run_tiles * ceil_div(problem.images, tile.images)
     threads = tile.threads if column_tiles == 1 else round_up(row_packs * problem.width, WARP)
@@ -222,11 +236,11 @@ def _wide(planner: Planner, problem: Problem, formula: Field, arrays: tuple[Oper
     threads = round_up(images * runs * columns, WARP)
     parameters = pack(
         formula,
-        longs(problem.images, problem.columns),
+        ints(problem.images, problem.columns, wide=problem.wide),
         ints(problem.channels, problem.before, problem.after, images),
         divisors(columns, runs, column_tiles, run_tiles),
     )
-    kernel = Kernel("lrn/wide.cu", template("lrn_wide", problem.gradient, *problem.types))
+    kernel = Kernel("lrn/wide.cu", template("lrn_wide", problem.gradient, *problem.types), problem.wide)
     shared = threads * WIDE_RUN * _dtypes.ITEMSIZE[problem.types[0]] if problem.gradient else 0
     blocks = column_tiles * run_tiles * ceil_div(problem.images, images)
     planner.launch(kernel, blocks, threads, shared, parameters, *arrays)
