@@ -6,7 +6,7 @@
 #include "adder/problem.cuh"
 
 enum { OUTPUT_TILE, STRIP_TILE, SPLIT, X_PHASE, Y_PHASE };
-constexpr int UNROLL3 = 1;
+constexpr int LOOP_TERMS = 384;  // in the unrolled body of the inner loop, which must stay in the instruction cache
 
 struct alignas(16) Origin {
     Offset offset;
@@ -48,14 +48,15 @@ adder_tiled(const Problem p, typename Out::Type* __restrict__ out, const typenam
         strip += strip_tile * STRIPS;
         int image = least(strip, p.strips - 1);
         const int at_x = p.row_strips.take(image) * S::PLACES, at_y = p.image_rows.take(image);
-        return Place{image, at_y, at_x, strip < p.strips && at_y < y.count};
+        return Place{image, at_y, at_x, strip < p.strips};
     };
     // The result and the anchor have the same shape.
     const auto result_steps = [&](const Strides& strides) { return Steps{strides.output, x.step * strides.x, 1, outputs, WHOLE}; };
-    const auto result_lines = [&](const Strides& strides) {
+    const auto result_lines = [&](const Strides& strides, const Walk& y, const Walk& x) {
         return [&](int strip) {
             const Place at = place(strip);
-            return Line{strides.of_pixel(at.image, y.first + at.y * y.step, x.first + at.x * x.step), at.x, at.exists ? x.count : 0};
+            const Offset offset = strides.of_pixel(at.image, y.first + at.y * y.step, x.first + at.x * x.step);
+            return Line{offset, at.x, at.exists && at.y < y.count ? x.count : 0};
         };
     };
 
@@ -76,7 +77,7 @@ adder_tiled(const Problem p, typename Out::Type* __restrict__ out, const typenam
     C sums[OUTPUTS][S::PLACES] = {}, anchors[OUTPUTS][S::PLACES] = {};
     if (count > 0) {
         if constexpr (Term::ANCHOR) {
-            Results::template load<Extra>(panels, extra, result_steps(p.extra), result_lines(p.extra));
+            Results::template load<Extra>(panels, extra, result_steps(p.extra), result_lines(p.extra, y, x));
             finish_copies();
 #pragma unroll
             for (int n = 0; n < OUTPUTS; ++n) read_packs(anchors[n], own_results(n));
@@ -110,7 +111,8 @@ adder_tiled(const Problem p, typename Out::Type* __restrict__ out, const typenam
             const C* loaded = panels + (stage + 1) % 2 * STAGE;
             const C* source_row = loaded + strip * Sources::STRIP_PITCH;
             const C* weight_row = loaded + Sources::SIZE + output(0);
-            constexpr int UNROLL = least(ROWS, S::TAPS == 1 ? 4 : S::TAPS <= 3 ? UNROLL3 : 1);
+            constexpr int FITTING = LOOP_TERMS / (OUTPUTS * S::PLACES * S::TAPS);
+            constexpr int UNROLL = least(ROWS, FITTING >= 8 ? 8 : FITTING >= 4 ? 4 : FITTING >= 2 ? 2 : 1);
 #pragma unroll UNROLL
             for (int row = 0; row < loaded_rows; ++row, source_row += Sources::ROW_PITCH, weight_row += Weights::ROW_PITCH) {
                 C slots[S::SLOTS];
@@ -140,5 +142,15 @@ adder_tiled(const Problem p, typename Out::Type* __restrict__ out, const typenam
         write_packs(own_results(n), sums[n]);
     }
     __syncthreads();
-    Results::template store<Out>(out, panels, result_steps(p.out), result_lines(p.out));
+    Results::template store<Out>(out, panels, result_steps(p.out), result_lines(p.out, y, x));
+
+    // With a single tap, only the first phase has any work, and its blocks clear the others.
+    if constexpr (DIRECTION == PHASED && S::TAPS == 1) {
+        if (p.digits[Y_PHASE].extent.value * p.digits[X_PHASE].extent.value > 1) return;
+        for (int y_phase = 0; y_phase < least(p.y.stride, p.y.pixels); ++y_phase)
+            for (int x_phase = y_phase == 0; x_phase < least(p.x.stride, p.x.pixels); ++x_phase)
+                Results::template for_each<Out::ACROSS>(
+                    out, result_steps(p.out), result_lines(p.out, walk<PHASED>(p.y, y_phase), walk<PHASED>(p.x, x_phase)),
+                    [](int, auto* address, bool exists) { Pack<typename Out::Type, 1>{}.store_global(exists, address); });
+    }
 }

@@ -111,6 +111,7 @@ adder_weight_tiled(const Problem p, Out* __restrict__ out, const typename X::Typ
 #pragma unroll
         for (int m = 0; m < M; ++m) {
             C gs[2][PLACES];
+            __syncwarp();  // makes the compiler read x afresh, for want of registers to keep it
 #pragma unroll
             for (int i = 0; i < 2; ++i) {
                 const C (&v)[PLACES] = gs[i];

@@ -30,6 +30,7 @@ template <class C, int RANK, int OPERANDS> struct alignas(8) Elements {
     C settings[4];
     C constants[OPERANDS];
     Offset size;
+    Offset tile;  // a block's elements at a time; small arrays spread over more blocks than they would fill
     Divisor<Offset> extents[RANK];
     Offset strides[OPERANDS][RANK];
 
@@ -99,19 +100,18 @@ __global__ void __launch_bounds__(POINTWISE_THREADS)
 pointwise(const Elements<C, RANK, 2 + sizeof...(In)> p, typename First::Type* first,
           typename Second::Type* second, const typename In::Type*... inputs) {
     using Parameters = Elements<C, RANK, 2 + sizeof...(In)>;
-    constexpr Offset TILE = POINTWISE_THREADS * V * UNROLL;
     const Offset packed = p.size & ~Offset(V - 1);
     double total = 0;
 
     // Only a sum has fewer blocks than tiles.
-    Offset tile = blockIdx.x * TILE;
+    Offset tile = blockIdx.x * p.tile;
     do {
-        const Share<Op, C, V, UNROLL, Parameters> share{p, tile + Offset(threadIdx.x * V), packed};
+        const Share<Op, C, V, UNROLL, Parameters> share{p, tile + Offset(threadIdx.x * V), least(tile + p.tile, packed)};
         total += share.template compute<First, Second>(first, second, share.template load<In>(inputs)...);
-        tile += gridDim.x * TILE;
+        tile += gridDim.x * p.tile;
     } while (First::ACCESS == SUMMED && tile < packed);
 
-    if (V > 1 && blockIdx.x == 0) {
+    if (V > 1 && packed < p.size && blockIdx.x == gridDim.x - 1) {
         const Share<Op, C, 1, 1, Parameters> rest{p, packed + Offset(threadIdx.x), p.size};
         total += rest.template compute<First, Second>(first, second, rest.template load<In>(inputs)...);
     }

@@ -66,11 +66,9 @@ template <class C> INLINE C clip_to_unit(C x) {
 // Start a copy of 4, 8 or 16 aligned bytes to shared memory; zeros, and no read, unless `valid`.
 template <class Bits> INLINE void copy_bits_async(Bits* shared, const Bits* global, bool valid) {
 #if ARCHITECTURE >= 80
-#define COPY(cache)                                                                                              \
-    asm volatile("{ .reg .pred p; setp.eq.u32 p, %2, 0; cp.async." cache ".shared.global [%0], [%1], %3, p; }" \
-                 :: "r"(unsigned(__cvta_generic_to_shared(shared))), "l"(global), "r"(unsigned(valid)), "n"(sizeof(Bits)))
-    if constexpr (sizeof(Bits) == 16) COPY("cg");  // past the L1 cache, which large tiles leave small
-    else COPY("ca");
+    // Through the L1 cache: copies that bypass it fetch sectors twice unless both sides are aligned alike.
+    asm volatile("{ .reg .pred p; setp.eq.u32 p, %2, 0; cp.async.ca.shared.global [%0], [%1], %3, p; }"
+                 :: "r"(unsigned(__cvta_generic_to_shared(shared))), "l"(global), "r"(unsigned(valid)), "n"(sizeof(Bits)));
 #elif ARCHITECTURE
     *shared = valid ? *global : Bits{};
 #else

@@ -1,4 +1,4 @@
-// LRN for any number of columns and any alignment. A thread takes a run of channels in one column.
+// LRN for any number of columns and any alignment. An item of work is a run of channels in one column.
 //
 // Rows of odd length start anywhere, so a tile passes through shared memory, where each row keeps its offset
 // from a 16-byte boundary: all traffic to global memory is then in aligned packs. A tile is either whole
@@ -12,16 +12,17 @@ template <class C> struct alignas(8) Tiling {
     Offset images, columns;
     int channels;
     int tile_images;  // more than 1 only if a tile has all channels
-    int owned;        // the columns that a tile stores; it computes those that its last packs reach, too
+    int owned;        // the columns that a tile stores; it also computes those that its last packs reach
     int pitch;        // between rows in shared memory; equal to `columns` modulo a pack
-    int g_start, out_start;  // bytes into shared memory
+    int g_start;      // bytes into shared memory
+    int out_start;    // likewise; 0 to write over x, where each column has one item and the same skew in both
     Divisor<> tile_columns, tile_runs, column_tiles, run_tiles, row_packs;
 };
 
 // Some rows of a tile in one array.
 template <class T, int V, class C> struct Rows {
     const Tiling<C>& p;
-    Offset origin;  // the offset of the first element
+    Offset origin;  // of the first element
     int count, skew;
 
     INLINE Rows(const Tiling<C>& p, const T* array, Offset first_row, int count, Offset first_column)
@@ -31,20 +32,25 @@ template <class T, int V, class C> struct Rows {
     INLINE bool whole() const { return p.column_tiles.value == 1; }
 
     // Calls visit(address in shared memory, address in the array, place in its segment) for each aligned pack.
-    // In a range of columns, a thread stays at one place, in every V-th row: those have the same skew.
     template <class A, class Visit> INLINE void for_each_pack(T* shared, A* array, Visit visit) const {
-        int row = threadIdx.x;
-        const int pack = whole() ? threadIdx.x : p.row_packs.take(row);
-        if (whole()) row = 0;
-        if (row >= V) return;
-        const int start = skew + row * p.pitch, advance = whole() ? blockDim.x * V : 0;
-        const int step = whole() ? advance : V * p.pitch;
-        const Offset stride = whole() ? advance : V * p.columns;
-        int place = pack * V - start % unsigned(V);
-        const T* end = shared + skew + count * p.pitch + (whole() ? 0 : place);
-        array += origin + row * p.columns + place;
+        // The block walks along long segments. Where it spans V short ones, a thread keeps its place instead,
+        // and takes every V-th row: those have the same skew.
+        const bool along = whole() || p.row_packs.value * V > blockDim.x;
+        int row = along ? 0 : threadIdx.x;
+        const int pack = along ? threadIdx.x : p.row_packs.take(row);
+        const int advance = along ? blockDim.x * V : 0, step = along ? advance : V * p.pitch;
+        const Offset stride = along ? advance : V * p.columns;
+        const int length = whole() ? count * p.pitch : p.tile_columns.value;
 #pragma unroll 1
-        for (shared += start + place; shared < end; shared += step, array += stride, place += advance) visit(shared, array, place);
+        for (const int last = !along ? least(row, V - 1) : whole() ? 0 : count - 1; row <= last; ++row) {
+            const int start = skew + row * p.pitch;
+            int place = pack * V - start % unsigned(V);
+            const T* end = shared + (along ? start + length : skew + count * p.pitch + place);
+            A* address = array + (origin + row * p.columns + place);
+#pragma unroll 1
+            for (T* at = shared + start + place; at < end; at += step, address += stride, place += advance)
+                visit(at, address, place);
+        }
     }
 
     INLINE void load(T* shared, const T* array) const {
@@ -75,14 +81,10 @@ template <class T, int V, class C> struct Rows {
     }
 };
 
-// GRAIN divides both RUN and the channels, so one comparison serves that many.
+// GRAIN divides both RUN and the channels, so one comparison serves that many. It is 0 if a run is all channels.
 template <class W, class C, class X, class G, int V, int RUN, int GRAIN>
 __global__ void __launch_bounds__(MAX_THREADS, sizeof(C) == 4 ? 3 : 1)
 lrn_tiled(const Tiling<C> p, X* __restrict__ out, const X* __restrict__ x, const G* __restrict__ g) {
-    X* x_tile = shared_memory<X>();
-    G* g_tile = reinterpret_cast<G*>(shared_memory<char>() + p.g_start);
-    X* out_tile = reinterpret_cast<X*>(shared_memory<char>() + p.out_start);
-
     int block = blockIdx.x;
     const Offset first_column = Offset(p.column_tiles.take(block)) * p.owned;
     const int first_channel = p.run_tiles.take(block) * p.tile_runs.value * RUN;
@@ -95,28 +97,34 @@ lrn_tiled(const Tiling<C> p, X* __restrict__ out, const X* __restrict__ x, const
     const Rows<X, V, C> x_rows(p, x, first_row - x_lead, x_lead + rows + least(W::X_AFTER, beyond), first_column);
     const Rows<G, V, C> g_rows(p, g, first_row - g_lead, g_lead + rows + least(W::G_AFTER, beyond), first_column);
     const Rows<X, V, C> out_rows(p, out, first_row, rows, first_column);
+    X* x_tile = shared_memory<X>();
+    G* g_tile = reinterpret_cast<G*>(shared_memory<char>() + p.g_start);
     x_rows.load(x_tile, x);
     if constexpr (W::GRADIENT) g_rows.load(g_tile, g);
 
-    int image = threadIdx.x;
-    const int column = p.tile_columns.take(image), run_start = p.tile_runs.take(image) * RUN;
+    X* x_first = x_tile + x_rows.skew + x_lead * p.pitch;
+    X* out_first = p.out_start ? reinterpret_cast<X*>(shared_memory<char>() + p.out_start) + out_rows.skew : x_first;
+    const G* g_first = g_tile + g_rows.skew + g_lead * p.pitch;
     finish_copies();
 
-    if (image < images && run_start < channels && first_column + column < p.columns) {
+#pragma unroll 1
+    for (int item = threadIdx.x; item < images * p.tile_runs.value * p.tile_columns.value; item += blockDim.x) {
+        int image = item;
+        const int column = p.tile_columns.take(image), run_start = GRAIN ? p.tile_runs.take(image) * RUN : 0;
+        if (run_start >= channels || first_column + column >= p.columns) continue;
         const int own = (image * p.channels + run_start) * p.pitch + column;
-        const X* x_run = x_tile + x_rows.skew + x_lead * p.pitch + own;
-        const G* g_run = g_tile + g_rows.skew + g_lead * p.pitch + own;
-        X* out_run = out_tile + out_rows.skew + own;
         const int preceding = first_channel + run_start, remaining = p.channels - preceding;
         const auto inside = [&](int channel) {
-            return channel < 0 ? preceding >= round_up(-channel, GRAIN) : channel < GRAIN || channel / GRAIN * GRAIN < remaining;
+            if constexpr (GRAIN == 0) return channel >= 0 && channel < RUN;
+            else if (channel < 0) return preceding >= round_up(-channel, GRAIN);
+            else return channel < GRAIN || channel / GRAIN * GRAIN < remaining;
         };
-        const auto at = [&](auto* run, int channel) { return step_shared(run, channel, p.pitch * sizeof(*run)); };
+        const auto at = [&](auto* first, int channel) { return step_shared(first + own, channel, p.pitch * sizeof(*first)); };
         W::template normalize<RUN>(
-            p.formula, [&](int channel) { return read_if<C>(inside(channel), at(x_run, channel)); },
-            [&](int channel) { return read_if<C>(inside(channel), at(g_run, channel)); }, inside,
-            [&](int channel, C value) { write_if(inside(channel), at(out_run, channel), value); });
+            p.formula, [&](int channel) { return read_if<C>(inside(channel), at(x_first, channel)); },
+            [&](int channel) { return read_if<C>(inside(channel), at(g_first, channel)); }, inside,
+            [&](int channel, C value) { write_if(inside(channel), at(out_first, channel), value); });
     }
     __syncthreads();
-    out_rows.store(out, out_tile, first_column);
+    out_rows.store(out, out_first - out_rows.skew, first_column);
 }

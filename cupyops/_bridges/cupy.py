@@ -19,16 +19,15 @@ def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any
     if out is not None and not isinstance(out, ndarray):
         raise foreign("out", out, "CuPy")
     keys: list[Any] = []
-    pointers = []
+    buffers = []
     for array in arrays if out is None else (*arrays, out):
         if isinstance(array, ndarray):
             data = array.data
-            pointer = data.ptr
-            keys.append((array.shape, array.strides, array.dtype, pointer % PACK_BYTES, data.device_id))
-            pointers.append(pointer)
+            keys.append((array.shape, array.strides, array.dtype, data.ptr % PACK_BYTES, data.device_id))
+            buffers.append(array)
         else:
             keys.append(None if array is None else scalar(operator, len(keys), array, "CuPy"))
-            pointers.append(0)
+            buffers.append(None)
 
     program, layouts = _prepare(operator, settings, False, *keys)
     if current_device() != program.device:
@@ -36,18 +35,17 @@ def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any
             return call(operator, arrays, settings, out)
 
     if out is None:
-        results = []
         for shape, dtype, nbytes, strides in layouts:
-            memory = _alloc(nbytes)
-            results.append(ndarray(shape, dtype, memory, strides))
-            pointers.append(memory.ptr)
-        out = results[0] if len(results) == 1 else tuple(results)
-    elif program.hazards.found(pointers):
+            out = ndarray(shape, dtype, _alloc(nbytes), strides)
+            buffers.append(out)
+        if len(layouts) > 1:
+            out = tuple(buffers[len(arrays) :])
+    elif program.hazards.found([0 if array is None else array.data.ptr for array in buffers]):
         program, _ = _prepare(operator, settings, True, *keys)
 
     # The pool hands freed memory only to later work on the same stream.
     workspace = _alloc(program.workspace) if program.workspace else None
-    program.run(pointers, 0 if workspace is None else workspace.ptr, None)
+    program.run(buffers, 0 if workspace is None else workspace.ptr, None)
     return out
 
 

@@ -30,7 +30,7 @@ def make_plan(
 
 
 class Hazards:
-    """The distances between `out` and each input at which writing it would change what is still to be read."""
+    """The distances between `out` and each input at which a write would change what is yet to be read."""
 
     def __init__(self, operator: Operator, operands: Sequence[Operand], out: Array) -> None:
         out_low, out_high = (offset * out.itemsize for offset in out.span)

@@ -22,6 +22,7 @@ from cupyops._runtime.plan import (
 THREADS = 256
 PACKS_PER_THREAD = 2
 ELEMENTS_PER_THREAD = 8  # where packs cannot be used
+RESIDENT_BLOCKS = 4
 SUM_BLOCKS = 4096  # several waves, and few enough for one block to add up
 SINGLE_BLOCK_TILES = 3  # quicker than a second launch
 
@@ -63,7 +64,13 @@ def pointwise(
     if any(_access(array, width) == "GATHERED" and all(array.strides) for array in arrays.values()):
         width = 1
     unroll = PACKS_PER_THREAD if width > 1 else ELEMENTS_PER_THREAD
-    blocks = max(1, ceil_div(space.size, THREADS * width * unroll))
+    total, second = results
+    # A small array is done soonest by many threads, each with one pack.
+    fills = space.size // (THREADS * width * RESIDENT_BLOCKS * planner.gpu.multiprocessors)
+    tile = THREADS * width * (unroll if isinstance(total, Sum) else min(unroll, fills + 1))
+    # Elements past the last pack get a block of their own, unless that would take a second launch.
+    rest = space.size % width if not isinstance(total, Sum) else 0
+    blocks = max(1, ceil_div(space.size - rest, tile) + (rest > 0))
 
     constants = [operand if isinstance(operand, float) else 0.0 for operand in operands]
     kinds = []
@@ -76,7 +83,6 @@ def pointwise(
         else:
             kinds.append(template("Operand", dtype, slot, "ABSENT" if operand is None else "CONSTANT", False))
 
-    total, second = results
     first = total.out if isinstance(total, Sum) else total
     if isinstance(total, Sum):
         constants[0] = total.factor
@@ -86,7 +92,7 @@ def pointwise(
     wide = max([space.size, *(abs(end) for array in arrays.values() for end in array.span)]) > NARROW_OFFSET
     parameters = pack(
         reals(dtype, *settings, *[0.0] * (4 - len(settings)), *constants),
-        ints(space.size, wide=wide),
+        ints(space.size, tile, wide=wide),
         divisors(*extents, wide=wide),
         ints(*(strides[slot] for slot in range(len(operands)) for _, strides in axes), wide=wide),
     )

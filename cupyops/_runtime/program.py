@@ -54,8 +54,8 @@ class Program:
             for position, launch in enumerate(plan.launches, -len(plan.launches))
         ]
 
-    def run(self, pointers: list[int], workspace: int, stream: Stream | None) -> None:
-        """Launch on the addresses of the arguments and results; with no stream, on CuPy's stream and device."""
+    def run(self, pointers: list[Any], workspace: int, stream: Stream | None) -> None:
+        """Launch on the arguments and results, as addresses or CuPy arrays; by default on CuPy's stream."""
         if stream is not None and current_device() != self.device:
             with cupy.cuda.Device(self.device):
                 return self.run(pointers, workspace, stream)

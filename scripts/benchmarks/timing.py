@@ -34,7 +34,7 @@ class Contender:
     function: Callable[..., Any]
     sets: Sequence[Sequence[Any]] = ((),)  # positional arguments, from `argument_sets`; calls take turns
     library: str = "cupy"  # whose arrays the function takes
-    wall_clock: bool = False  # count the host's time too, as NumPy and JAX (under jit) always do
+    wall_clock: bool = False  # count the host's time too, as NumPy always does
 
 
 @dataclass
@@ -94,7 +94,14 @@ def _prepare(
             # A call longer than the whole budget is its own average, and is sampled once.
             return functools.cache(sample) if estimate > budget else sample, memory
     calls = min(affordable, MAX_HOST_CALLS)
-    return lambda: _wall_time(library, lambda: repeat(calls)) / calls, memory
+
+    def wall_time(count: int) -> float:
+        return _wall_time(library, lambda: repeat(count))
+
+    if contender.library == "jax" and not contender.wall_clock:
+        # The device's share: what further calls add, once dispatch runs ahead of it.
+        return lambda: (wall_time(4 * calls) - wall_time(calls)) / (3 * calls), memory
+    return lambda: wall_time(calls) / calls, memory
 
 
 def measure(contenders: Mapping[str, Contender], budget: float = 0.02) -> dict[str, Timing]:

@@ -111,6 +111,10 @@ class Problem(NamedTuple):
             > NARROW_OFFSET
         )
 
+    @property
+    def one_phase_works(self) -> bool:
+        return all(axis.window.taps == 1 and axis.window.padding == 0 for axis in (self.y, self.x))
+
     def dtype_of(self, which: int) -> str:
         array = self.arrays[which]
         return array.dtype if array else self.dtype

@@ -72,7 +72,7 @@ class Tile(NamedTuple):
 
 def _best_tile(gpu: Gpu, p: Problem, strip: Strip) -> Tile:
     """It depends on the layer alone, so that new image and batch sizes compile little."""
-    most_sums = 12 if p.itemsize == 4 and strip.slots <= 20 else MAX_TAPS  # fours, in a thread's registers
+    most_sums = 12 if p.itemsize == 4 and strip.slots <= 16 else MAX_TAPS  # fours, in a thread's registers
     tiles = [
         Tile(m, n, m_warps, n_warps)
         for m, n in ((2, 4), (2, 2), (2, 1), (1, 2), (1, 1))

@@ -25,6 +25,7 @@ from cupyops._runtime.plan import WARP, Gpu, Kernel, Planner, ceil_div, next_pow
 
 STAGE_BYTES = 26 * 1024  # two stages each for four blocks on an H100, or for one on an sm_75
 PLACES = (8, 7, 4)  # 7 divides the rows of ImageNet networks
+DIRECT_PLACES = (8, 7, 14, 16)
 DIRECT_OUTPUTS = 4  # with more than this many, tiles win unless they would be nearly empty
 
 
@@ -68,8 +69,8 @@ class Tiled(NamedTuple):
                 "strip tile": ceil_div(p.strip_count(self.strip.places), self.strips),
                 "split": self.splits,
                 **group_extents(p),
-                "x phase": p.phases(p.x),
-                "y phase": p.phases(p.y),
+                "x phase": 1 if p.one_phase_works else p.phases(p.x),
+                "y phase": 1 if p.one_phase_works else p.phases(p.y),
             }
         )
 
@@ -117,7 +118,8 @@ def _tilings(problem: Problem, term: Term) -> Iterator[Tiled]:
 
 def _timed_tilings(gpu: Gpu, problem: Problem, term: Term) -> Iterator[tuple[float, Tiled | Direct]]:
     p = problem
-    taps = p.y.window.taps * p.x.window.taps / (p.phases(p.y) * p.phases(p.x))  # for the average phase
+    phases = 1 if p.one_phase_works else p.phases(p.y) * p.phases(p.x)
+    taps = p.y.window.taps * p.x.window.taps / phases  # for the average phase
     for tile in _tilings(problem, term):
         strip, blocks, stages = tile.strip, tile.grid()[1], tile.stages
         sums = strip.places * tile.outputs
@@ -144,7 +146,7 @@ def _timed_direct(gpu: Gpu, problem: Problem, term: Term) -> Iterator[tuple[floa
     scattered = not any(
         extent > 1 and abs(strides[OUT]) < abs(p.x.strides[OUT]) for extent, strides in others
     )
-    for places in PLACES[:2]:
+    for places in DIRECT_PLACES:
         direct = Direct(p, p.strip(places))
         strip, threads = direct.strip, direct.grid()[1]
         steps = p.channels.extent * p.taps(p.y) * ceil_div(p.taps(p.x), strip.taps)

@@ -1,0 +1,36 @@
+"""LRN as its kernels see it: on dense (images, channels, columns) arrays."""
+
+from typing import NamedTuple
+
+from cupyops import _dtypes
+from cupyops._arrays import PACK_BYTES
+from cupyops._runtime.plan import NARROW_OFFSET, template
+
+
+class Problem(NamedTuple):
+    images: int
+    channels: int
+    columns: int
+    before: int
+    after: int
+    gradient: bool
+    types: tuple[str, str, str]  # to compute in; of x and the result; of grad_output
+    same_alignment: bool  # of x and the result
+
+    @property
+    def itemsize(self) -> int:
+        return _dtypes.ITEMSIZE[self.types[1]]
+
+    @property
+    def width(self) -> int:
+        """The elements in a pack."""
+        return PACK_BYTES // max(_dtypes.ITEMSIZE[dtype] for dtype in self.types[1:])
+
+    @property
+    def wide(self) -> bool:
+        """Offsets may run a few rows, or a few windows, past the end."""
+        return (self.images * self.channels + 8) * self.columns + 3 * self.channels > NARROW_OFFSET
+
+    @property
+    def window(self) -> str:
+        return template("Window", self.before, self.after, self.gradient)
