@@ -27,9 +27,10 @@ __host__ __device__ constexpr int strip_pitch(int slots) { return round_up(slots
 __host__ __device__ constexpr int row_pitch(int elements) { return round_up(elements, 8) + 4; }
 
 // ROWS x STRIPS x SLOTS elements in shared memory, moved in aligned packs of V slots.
-template <int ROWS, int STRIPS, int SLOTS, int V, int STRIP_PITCH_ = strip_pitch(SLOTS), int SLOT_PITCH = 1> struct Panel {
+// An ODD pitch puts 32 rows in different banks, at the price of reading element by element.
+template <int ROWS, int STRIPS, int SLOTS, int V, bool ODD = false, int STRIP_PITCH_ = strip_pitch(SLOTS), int SLOT_PITCH = 1> struct Panel {
     static constexpr int STRIP_PITCH = STRIP_PITCH_;
-    static constexpr int ROW_PITCH = row_pitch(SLOT_PITCH == 1 && STRIP_PITCH > 1 ? STRIPS * STRIP_PITCH : SLOTS * SLOT_PITCH);
+    static constexpr int ROW_PITCH = row_pitch(SLOT_PITCH == 1 && STRIP_PITCH > 1 ? STRIPS * STRIP_PITCH : SLOTS * SLOT_PITCH) - (ODD ? 3 : 0);
     static constexpr int SIZE = ROWS * ROW_PITCH;
     static constexpr int PACKS = SLOTS / V, COLUMNS = STRIPS * PACKS;
 
@@ -88,18 +89,14 @@ template <int ROWS, int STRIPS, int SLOTS, int V, int STRIP_PITCH_ = strip_pitch
             Pack<C, V>::load(panel + index).template as<typename Array::Type, C>().store_global(exists, address);
         });
     }
-};
 
-// N values from aligned shared memory, which has room for whole packs.
-template <class C, int N> INLINE void read_packs(C (&values)[N], const C* shared) {
+    // N values from the start of a strip, which has room for whole packs.
+    template <class C, int N> static INLINE void read(C (&values)[N], const C* strip) {
+        constexpr int WIDTH = ODD ? 1 : PACK<C>;
 #pragma unroll
-    for (int i = 0; i < N; i += PACK<C>) {
-        const auto pack = Pack<C, PACK<C>>::load(shared + i);
-#pragma unroll
-        for (int v = 0; v < PACK<C>; ++v)
-            if (i + v < N) values[i + v] = pack[v];
+        for (int i = 0; i < N; ++i) values[i] = Pack<C, WIDTH>::load(strip + i / WIDTH * WIDTH)[i % WIDTH];
     }
-}
+};
 
 template <class C, int N> INLINE void write_packs(C* shared, const C (&values)[N]) {
 #pragma unroll

@@ -97,19 +97,19 @@ template <int PLACES_, int TAPS_, int ADVANCE, int SPACING, int V_, int SHIFT_, 
 // each element of the result, or else a bias, which may be absent.
 // Terms are added and the sum negated: subtracting an absolute value takes one instruction more.
 template <int SIGN_> struct Distance {
-    static constexpr int SIGN = SIGN_;
+    static constexpr int SIGN = SIGN_, INSTRUCTIONS = 2;
     static constexpr bool ANCHOR = false;
     template <class C> static INLINE C add(C sum, C source, C weight, C) { return sum + fabs(source - weight); }
 };
 
 struct ClippedPull {
-    static constexpr int SIGN = 1;
+    static constexpr int SIGN = 1, INSTRUCTIONS = 3;
     static constexpr bool ANCHOR = true;
     template <class C> static INLINE C add(C sum, C g, C weight, C x) { return sum + g * clip_to_unit(weight - x); }
 };
 
 struct SignedPush {
-    static constexpr int SIGN = 1;
+    static constexpr int SIGN = 1, INSTRUCTIONS = 4;
     static constexpr bool ANCHOR = true;
     // Magnified, any normal difference clips to its sign, while 0 and NaN stay.
     template <class C> static INLINE C add(C sum, C g, C other, C own) {
@@ -124,9 +124,14 @@ INLINE void add_tap(C (&sums)[S::PLACES], const C (&source)[SLOTS], int tap, C w
     for (int m = 0; m < S::PLACES; ++m) sums[m] = Term::add(sums[m], source[S::slot(m, tap)], weight, anchors[m]);
 }
 
-// N values from global memory, `stride` apart. Value i exists if 0 <= start + i * step < extent, or else is 0.
-template <class C, int N, class T>
+// N values from global memory, `stride` apart, in aligned packs of V. Value i exists if
+// 0 <= start + i * step < extent, or else is 0.
+template <int V = 1, class C, int N, class T>
 INLINE void read_strip(C (&values)[N], const T* address, Offset stride, int start, int step, unsigned extent) {
 #pragma unroll
-    for (int i = 0; i < N; ++i) values[i] = read_if<C>(unsigned(start + i * step) < extent, address + i * stride);
+    for (int i = 0; i < N; i += V) {
+        const auto pack = Pack<T, V>::load_if(unsigned(start + i * step) < extent, address + (V > 1 ? i : i * stride));
+#pragma unroll
+        for (int v = 0; v < V; ++v) values[i + v] = convert<C>(pack[v]);
+    }
 }

@@ -6,22 +6,23 @@
 #include "adder/problem.cuh"
 
 enum { OUTPUT_TILE, STRIP_TILE, SPLIT, X_PHASE, Y_PHASE };
-constexpr int LOOP_TERMS = 384;  // in the unrolled body of the inner loop, which must stay in the instruction cache
+constexpr int LOOP_INSTRUCTIONS = 1600;  // the unrolled inner loop must stay in the instruction cache
 
 struct alignas(16) Origin {
     Offset offset;
     int y, x;
 };
 
+// RESIDENT blocks share a multiprocessor's registers.
 // OUT_V: the result and the anchor move in packs of this many places. WHOLE: no stage or tile of outputs is partial.
-template <class Term, Direction DIRECTION, class C, class S, int OUTPUTS, int LANES, int ROWS, int OUT_V, bool WHOLE,
+template <class Term, Direction DIRECTION, class C, class S, int OUTPUTS, int LANES, int ROWS, int OUT_V, bool WHOLE, int RESIDENT,
           class Source, class Weight, class Extra, class Out>
-__global__ void __launch_bounds__(THREADS, sizeof(C) == 4 ? 4 : 2)
+__global__ void __launch_bounds__(THREADS, RESIDENT)
 adder_tiled(const Problem p, typename Out::Type* __restrict__ out, const typename Source::Type* __restrict__ source,
-            const typename Weight::Type* __restrict__ weight, const typename Extra::Type* __restrict__ extra) {
+            const typename Weight::Type* __restrict__ weight, const Extra* __restrict__ extra) {
     constexpr int STRIPS = THREADS / LANES, TILE_OUTPUTS = round_up(OUTPUTS, 4) * LANES;
     using Sources = Panel<ROWS, STRIPS, S::SLOTS, S::V>;
-    using Weights = Panel<ROWS, TILE_OUTPUTS, S::TAPS, 1, 1, TILE_OUTPUTS>;
+    using Weights = Panel<ROWS, TILE_OUTPUTS, S::TAPS, 1, false, 1, TILE_OUTPUTS>;
     using Results = Panel<TILE_OUTPUTS, STRIPS, S::PLACES, OUT_V>;
     constexpr int STAGE = Sources::SIZE + Weights::SIZE;
     Origin* origins = shared_memory<Origin>();
@@ -50,8 +51,7 @@ adder_tiled(const Problem p, typename Out::Type* __restrict__ out, const typenam
         const int at_x = p.row_strips.take(image) * S::PLACES, at_y = p.image_rows.take(image);
         return Place{image, at_y, at_x, strip < p.strips};
     };
-    // The result and the anchor have the same shape.
-    const auto result_steps = [&](const Strides& strides) { return Steps{strides.output, x.step * strides.x, 1, outputs, WHOLE}; };
+    const Steps result_steps{p.out.output, x.step * p.out.x, 1, outputs, WHOLE};
     const auto result_lines = [&](const Strides& strides, const Walk& y, const Walk& x) {
         return [&](int strip) {
             const Place at = place(strip);
@@ -59,6 +59,16 @@ adder_tiled(const Problem p, typename Out::Type* __restrict__ out, const typenam
             return Line{offset, at.x, at.exists && at.y < y.count ? x.count : 0};
         };
     };
+
+    // With a single tap, only the first phase has any work, and its blocks clear the others.
+    if constexpr (DIRECTION == PHASED && S::TAPS == 1) {
+        const bool alone = p.digits[Y_PHASE].extent.value * p.digits[X_PHASE].extent.value == 1;
+        for (int y_phase = 0; alone && y_phase < least(p.y.stride, p.y.pixels); ++y_phase)
+            for (int x_phase = y_phase == 0; x_phase < least(p.x.stride, p.x.pixels); ++x_phase)
+                Results::template for_each<Out::ACROSS>(
+                    out, result_steps, result_lines(p.out, walk<PHASED>(p.y, y_phase), walk<PHASED>(p.x, x_phase)),
+                    [](int, auto* address, bool exists) { Pack<typename Out::Type, 1>{}.store_global(exists, address); });
+    }
 
     if (threadIdx.x < STRIPS) {
         const Place at = place(threadIdx.x);
@@ -77,10 +87,11 @@ adder_tiled(const Problem p, typename Out::Type* __restrict__ out, const typenam
     C sums[OUTPUTS][S::PLACES] = {}, anchors[OUTPUTS][S::PLACES] = {};
     if (count > 0) {
         if constexpr (Term::ANCHOR) {
-            Results::template load<Extra>(panels, extra, result_steps(p.extra), result_lines(p.extra, y, x));
-            finish_copies();
+            const Line line = result_lines(p.extra, y, x)(strip);
 #pragma unroll
-            for (int n = 0; n < OUTPUTS; ++n) read_packs(anchors[n], own_results(n));
+            for (int n = 0; n < OUTPUTS; ++n)
+                read_strip<OUT_V>(anchors[n], extra + (line.offset + output(n) * p.extra.output), x.step * p.extra.x, line.start, 1,
+                                  WHOLE || output(n) < outputs ? line.extent : 0);
         }
         int x_tap = 0, y_tap = 0, channel = 0, rows = 0, taps = 0;
         if (begin > 0) x_tap = begin % chunks * S::TAPS, y_tap = begin / chunks % y.taps, channel = begin / chunks / y.taps * ROWS;
@@ -111,19 +122,19 @@ adder_tiled(const Problem p, typename Out::Type* __restrict__ out, const typenam
             const C* loaded = panels + (stage + 1) % 2 * STAGE;
             const C* source_row = loaded + strip * Sources::STRIP_PITCH;
             const C* weight_row = loaded + Sources::SIZE + output(0);
-            constexpr int FITTING = LOOP_TERMS / (OUTPUTS * S::PLACES * S::TAPS);
-            constexpr int UNROLL = least(ROWS, FITTING >= 8 ? 8 : FITTING >= 4 ? 4 : FITTING >= 2 ? 2 : 1);
+            constexpr int FITTING = LOOP_INSTRUCTIONS / (OUTPUTS * S::PLACES * S::TAPS * Term::INSTRUCTIONS);
+            constexpr int UNROLL = least(ROWS, FITTING >= 16 ? 16 : FITTING >= 8 ? 8 : FITTING >= 4 ? 4 : FITTING >= 2 ? 2 : 1);
 #pragma unroll UNROLL
             for (int row = 0; row < loaded_rows; ++row, source_row += Sources::ROW_PITCH, weight_row += Weights::ROW_PITCH) {
                 C slots[S::SLOTS];
-                read_packs(slots, source_row);
+                Sources::read(slots, source_row);
 #pragma unroll
                 for (int tap = 0; tap < S::TAPS; ++tap) {
                     if (S::RAGGED && tap > 0 && tap >= loaded_taps) break;
 #pragma unroll
                     for (int n = 0; n < OUTPUTS; n += 4) {
                         C weights[4];
-                        read_packs(weights, weight_row + tap * TILE_OUTPUTS + n * LANES);
+                        Weights::read(weights, weight_row + tap * TILE_OUTPUTS + n * LANES);
 #pragma unroll
                         for (int i = 0; i < least(4, OUTPUTS); ++i) add_tap<Term, S>(sums[n + i], slots, tap, weights[i], anchors[n + i]);
                     }
@@ -142,15 +153,5 @@ adder_tiled(const Problem p, typename Out::Type* __restrict__ out, const typenam
         write_packs(own_results(n), sums[n]);
     }
     __syncthreads();
-    Results::template store<Out>(out, panels, result_steps(p.out), result_lines(p.out, y, x));
-
-    // With a single tap, only the first phase has any work, and its blocks clear the others.
-    if constexpr (DIRECTION == PHASED && S::TAPS == 1) {
-        if (p.digits[Y_PHASE].extent.value * p.digits[X_PHASE].extent.value > 1) return;
-        for (int y_phase = 0; y_phase < least(p.y.stride, p.y.pixels); ++y_phase)
-            for (int x_phase = y_phase == 0; x_phase < least(p.x.stride, p.x.pixels); ++x_phase)
-                Results::template for_each<Out::ACROSS>(
-                    out, result_steps(p.out), result_lines(p.out, walk<PHASED>(p.y, y_phase), walk<PHASED>(p.x, x_phase)),
-                    [](int, auto* address, bool exists) { Pack<typename Out::Type, 1>{}.store_global(exists, address); });
-    }
+    Results::template store<Out>(out, panels, result_steps, result_lines(p.out, y, x));
 }

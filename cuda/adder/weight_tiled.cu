@@ -16,15 +16,15 @@ template <class T> struct Halves {
     static constexpr bool HAS_LOW = sizeof(T) > 2 || SAME<T, int16> || SAME<T, uint16>;
     float high, low;
 
-    // Operands of a product need adjacent registers. Two ways to round a tie give a value that serves in two
-    // places a register for each, where the compiler would otherwise copy it before every product.
-    INLINE Halves(float x, bool ties_up = true)
-        : high(HAS_LOW ? from_bits<float>((from_bits<uint32>(x) + 0xfff + ties_up) & 0xffffe000) : x), low(x - high) {}
+    // `use` nudges the rounding by a few ulps, so that each use of a value is split anew where it is needed.
+    // Left to share one split, the compiler copies it into adjacent registers before every product, or spills.
+    INLINE Halves(float x, int use = 0)
+        : high(HAS_LOW ? from_bits<float>((from_bits<uint32>(x) + 0x1000 - use) & 0xffffe000) : x), low(x - high) {}
 };
 
 // Both forms add to sums[tap][2 * i + j] the product of filter (lane / 4 + 8 * i) and channel (lane % 4 * 2 + j).
 template <class S, class X, class G>
-INLINE void add_on_tensor_cores(float (&sums)[S::TAPS][4], const float (&g)[2][PLACES], const float (&x)[S::SLOTS]) {
+INLINE void add_on_tensor_cores(float (&sums)[S::TAPS][4], const float (&g)[2][PLACES], const float (&x)[S::SLOTS], int use) {
     // Tensor cores truncate as they add, which would bias a long sum: they start afresh each time.
     float fresh[S::TAPS][4] = {};
 #pragma unroll
@@ -33,7 +33,7 @@ INLINE void add_on_tensor_cores(float (&sums)[S::TAPS][4], const float (&g)[2][P
         const float a_high[4] = {a[0].high, a[1].high, a[2].high, a[3].high}, a_low[4] = {a[0].low, a[1].low, a[2].low, a[3].low};
 #pragma unroll
         for (int tap = 0; tap < S::TAPS; ++tap) {
-            const Halves<X> b[2] = {{x[S::slot(m, tap)], true}, {x[S::slot(m + 4, tap)], false}};
+            const Halves<X> b[2] = {{x[S::slot(m, tap)], 2 * use}, {x[S::slot(m + 4, tap)], 2 * use + 1}};
             const float b_high[2] = {b[0].high, b[1].high}, b_low[2] = {b[0].low, b[1].low};
             if constexpr (Halves<G>::HAS_LOW) multiply_tf32(fresh[tap], a_low, b_high);
             if constexpr (Halves<X>::HAS_LOW) multiply_tf32(fresh[tap], a_high, b_low);
@@ -50,8 +50,8 @@ template <class S, class Xs, class Gs, class C> INLINE void add_plainly(C (&sums
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
             C g[PLACES], x[S::SLOTS];
-            read_packs(g, g_row + i / 2 * 8 * Gs::ROW_PITCH + strip * Gs::STRIP_PITCH);
-            read_packs(x, x_row + i % 2 * Xs::ROW_PITCH + strip * Xs::STRIP_PITCH);
+            Gs::read(g, g_row + i / 2 * 8 * Gs::ROW_PITCH + strip * Gs::STRIP_PITCH);
+            Xs::read(x, x_row + i % 2 * Xs::ROW_PITCH + strip * Xs::STRIP_PITCH);
 #pragma unroll
             for (int j = 0; j < S::TAPS * PLACES; ++j) sums[j / PLACES][i] += g[j % PLACES] * x[S::slot(j % PLACES, j / PLACES)];
         }
@@ -65,8 +65,8 @@ adder_weight_tiled(const Problem p, Out* __restrict__ out, const typename X::Typ
                    const Weight* __restrict__ weight, const typename G::Type* __restrict__ g) {
     constexpr int FILTERS = 16 * M * M_WARPS, CHANNELS = 8 * N * N_WARPS;
     constexpr int TEAMS = THREADS / WARP / (M_WARPS * N_WARPS), STRIPS = TEAMS * WARP_STRIPS;
-    using Xs = Panel<CHANNELS, STRIPS, S::SLOTS, S::V>;
-    using Gs = Panel<FILTERS, STRIPS, PLACES, G_V>;
+    using Xs = Panel<CHANNELS, STRIPS, S::SLOTS, S::V, X::ACROSS>;
+    using Gs = Panel<FILTERS, STRIPS, PLACES, G_V, G::ACROSS>;
     constexpr int STAGE = Xs::SIZE + Gs::SIZE;
     C* panels = shared_memory<C>();
 
@@ -111,19 +111,18 @@ adder_weight_tiled(const Problem p, Out* __restrict__ out, const typename X::Typ
 #pragma unroll
         for (int m = 0; m < M; ++m) {
             C gs[2][PLACES];
-            __syncwarp();  // makes the compiler read x afresh, for want of registers to keep it
 #pragma unroll
             for (int i = 0; i < 2; ++i) {
                 const C (&v)[PLACES] = gs[i];
-                read_packs(gs[i], g_rows + (16 * m + 8 * i) * Gs::ROW_PITCH + quarter * Gs::STRIP_PITCH);
+                Gs::read(gs[i], g_rows + (16 * m + 8 * i) * Gs::ROW_PITCH + quarter * Gs::STRIP_PITCH);
                 g_sums[m][i] += ((v[0] + v[1]) + (v[2] + v[3])) + ((v[4] + v[5]) + (v[6] + v[7]));
             }
 #pragma unroll
             for (int n = 0; n < N; ++n) {
                 if constexpr (TENSOR_CORES) {
                     C xs[S::SLOTS];
-                    read_packs(xs, x_rows + (8 * n + row) * Xs::ROW_PITCH + quarter * Xs::STRIP_PITCH);
-                    add_on_tensor_cores<S, typename X::Type, typename G::Type>(sums[m][n], gs, xs);
+                    Xs::read(xs, x_rows + (8 * n + row) * Xs::ROW_PITCH + quarter * Xs::STRIP_PITCH);
+                    add_on_tensor_cores<S, typename X::Type, typename G::Type>(sums[m][n], gs, xs, m);
                 } else {
                     add_plainly<S, Xs, Gs>(sums[m][n], g_rows + 16 * m * Gs::ROW_PITCH, x_rows + (8 * n + 2 * quarter) * Xs::ROW_PITCH);
                 }

@@ -19,8 +19,11 @@ template <class C> struct alignas(8) Tiling {
     Divisor<> tile_columns, tile_runs, column_tiles, run_tiles, row_packs;
 };
 
-// Some rows of a tile in one array.
-template <class T, int V, class C> struct Rows {
+// WHOLE rows; LONG segments, which the block walks along; or SHORT ones, of which the block spans V at once.
+enum Segments { WHOLE, LONG, SHORT };
+
+// Up to MOST rows of a tile in one array.
+template <Segments SEGMENTS, int MOST, class T, int V, class C> struct Rows {
     const Tiling<C>& p;
     Offset origin;  // of the first element
     int count, skew;
@@ -29,27 +32,26 @@ template <class T, int V, class C> struct Rows {
         : p(p), origin(first_row * p.columns + first_column), count(count),
           skew((uint32(uint64(array) / sizeof(T)) + uint32(origin)) % V) {}
 
-    INLINE bool whole() const { return p.column_tiles.value == 1; }
-
     // Calls visit(address in shared memory, address in the array, place in its segment) for each aligned pack.
     template <class A, class Visit> INLINE void for_each_pack(T* shared, A* array, Visit visit) const {
-        // The block walks along long segments. Where it spans V short ones, a thread keeps its place instead,
-        // and takes every V-th row: those have the same skew.
-        const bool along = whole() || p.row_packs.value * V > blockDim.x;
-        int row = along ? 0 : threadIdx.x;
-        const int pack = along ? threadIdx.x : p.row_packs.take(row);
-        const int advance = along ? blockDim.x * V : 0, step = along ? advance : V * p.pitch;
-        const Offset stride = along ? advance : V * p.columns;
-        const int length = whole() ? count * p.pitch : p.tile_columns.value;
+        if constexpr (SEGMENTS == SHORT) {
+            // A thread keeps its place, and takes every V-th row: those have the same skew.
+            int row = threadIdx.x;
+            const int pack = p.row_packs.take(row), start = skew + row * p.pitch, place = pack * V - start % unsigned(V);
+            const int rows = row < V ? count - row : 0;
+            shared += start + place, array += origin + row * p.columns + place;
+#pragma unroll
+            for (int i = 0; i < MOST; i += V)
+                if (i < rows) visit(shared + i * p.pitch, array + i * p.columns, place);
+        } else {
+            const int length = SEGMENTS == WHOLE ? count * p.pitch : p.tile_columns.value;
 #pragma unroll 1
-        for (const int last = !along ? least(row, V - 1) : whole() ? 0 : count - 1; row <= last; ++row) {
-            const int start = skew + row * p.pitch;
-            int place = pack * V - start % unsigned(V);
-            const T* end = shared + (along ? start + length : skew + count * p.pitch + place);
-            A* address = array + (origin + row * p.columns + place);
+            for (int row = 0; row < (SEGMENTS == WHOLE ? 1 : count); ++row) {
+                const int start = skew + row * p.pitch;
 #pragma unroll 1
-            for (T* at = shared + start + place; at < end; at += step, address += stride, place += advance)
-                visit(at, address, place);
+                for (int place = threadIdx.x * V - start % unsigned(V); place < length; place += blockDim.x * V)
+                    visit(shared + start + place, array + (origin + row * p.columns + place), place);
+            }
         }
     }
 
@@ -68,8 +70,8 @@ template <class T, int V, class C> struct Rows {
 
     // A pack belongs to the tile that holds its first element within the row.
     INLINE void store(T* array, T* shared, Offset first_column) const {
-        const int length = whole() ? count * p.pitch : least<Offset>(p.columns - first_column, p.owned + V);
-        const int begin = first_column == 0 ? -V : 0, end = whole() ? length : least(p.owned, length);
+        const int length = SEGMENTS == WHOLE ? count * p.pitch : least<Offset>(p.columns - first_column, p.owned + V);
+        const int begin = first_column == 0 ? -V : 0, end = SEGMENTS == WHOLE ? length : least(p.owned, length);
         for_each_pack(shared, array, [&](const T* from, T* to, int place) {
             if (place < begin || place >= end) return;
             const auto pack = Pack<T, V>::load(from);
@@ -82,21 +84,22 @@ template <class T, int V, class C> struct Rows {
 };
 
 // GRAIN divides both RUN and the channels, so one comparison serves that many. It is 0 if a run is all channels.
-template <class W, class C, class X, class G, int V, int RUN, int GRAIN>
+template <class W, class C, class X, class G, int V, int RUN, int GRAIN, Segments SEGMENTS>
 __global__ void __launch_bounds__(MAX_THREADS, sizeof(C) == 4 ? 3 : 1)
 lrn_tiled(const Tiling<C> p, X* __restrict__ out, const X* __restrict__ x, const G* __restrict__ g) {
     int block = blockIdx.x;
-    const Offset first_column = Offset(p.column_tiles.take(block)) * p.owned;
-    const int first_channel = p.run_tiles.take(block) * p.tile_runs.value * RUN;
+    const Offset first_column = SEGMENTS == WHOLE ? 0 : Offset(p.column_tiles.take(block)) * p.owned;
+    const int runs = SEGMENTS == WHOLE ? p.tile_runs.value : 1;
+    const int first_channel = p.run_tiles.take(block) * runs * RUN;
     const Offset first_image = Offset(block) * p.tile_images, first_row = first_image * p.channels + first_channel;
-    const int images = least<Offset>(p.tile_images, p.images - first_image);
-    const int channels = least(p.tile_runs.value * RUN, p.channels - first_channel);
+    const int images = SEGMENTS == WHOLE ? least<Offset>(p.tile_images, p.images - first_image) : 1;
+    const int channels = least(runs * RUN, p.channels - first_channel);
     const int rows = (images - 1) * p.channels + channels, beyond = p.channels - first_channel - channels;
 
     const int x_lead = least(W::X_BEFORE, first_channel), g_lead = least(W::G_BEFORE, first_channel);
-    const Rows<X, V, C> x_rows(p, x, first_row - x_lead, x_lead + rows + least(W::X_AFTER, beyond), first_column);
-    const Rows<G, V, C> g_rows(p, g, first_row - g_lead, g_lead + rows + least(W::G_AFTER, beyond), first_column);
-    const Rows<X, V, C> out_rows(p, out, first_row, rows, first_column);
+    const Rows<SEGMENTS, W::X_BEFORE + RUN + W::X_AFTER, X, V, C> x_rows(p, x, first_row - x_lead, x_lead + rows + least(W::X_AFTER, beyond), first_column);
+    const Rows<SEGMENTS, RUN + W::REACH, G, V, C> g_rows(p, g, first_row - g_lead, g_lead + rows + least(W::G_AFTER, beyond), first_column);
+    const Rows<SEGMENTS, RUN, X, V, C> out_rows(p, out, first_row, rows, first_column);
     X* x_tile = shared_memory<X>();
     G* g_tile = reinterpret_cast<G*>(shared_memory<char>() + p.g_start);
     x_rows.load(x_tile, x);
@@ -108,9 +111,10 @@ lrn_tiled(const Tiling<C> p, X* __restrict__ out, const X* __restrict__ x, const
     finish_copies();
 
 #pragma unroll 1
-    for (int item = threadIdx.x; item < images * p.tile_runs.value * p.tile_columns.value; item += blockDim.x) {
-        int image = item;
-        const int column = p.tile_columns.take(image), run_start = GRAIN ? p.tile_runs.take(image) * RUN : 0;
+    for (int item = threadIdx.x; item < images * runs * p.tile_columns.value; item += blockDim.x) {
+        int image = SEGMENTS == WHOLE ? item : 0;
+        const int column = SEGMENTS == WHOLE ? p.tile_columns.take(image) : item;
+        const int run_start = SEGMENTS == WHOLE && GRAIN ? p.tile_runs.take(image) * RUN : 0;
         if (run_start >= channels || first_column + column >= p.columns) continue;
         const int own = (image * p.channels + run_start) * p.pitch + column;
         const int preceding = first_channel + run_start, remaining = p.channels - preceding;
@@ -124,6 +128,7 @@ lrn_tiled(const Tiling<C> p, X* __restrict__ out, const X* __restrict__ x, const
             p.formula, [&](int channel) { return read_if<C>(inside(channel), at(x_first, channel)); },
             [&](int channel) { return read_if<C>(inside(channel), at(g_first, channel)); }, inside,
             [&](int channel, C value) { write_if(inside(channel), at(out_first, channel), value); });
+        if (SEGMENTS == SHORT) break;
     }
     __syncthreads();
     out_rows.store(out, out_first - out_rows.skew, first_column);

@@ -4,7 +4,7 @@ from cupyops._runtime.plan import Gpu, ceil_div, round_up
 
 THREADS = 128  # a warp for each of a multiprocessor's schedulers
 LOAD_CYCLES = 900  # the least that a stage takes, waiting for memory
-_BUSY = (0.72, 0.9, 0.97, 1.0)  # the share of cycles that issue, by the number of resident blocks
+_BUSY = (0.85, 0.97, 1.0, 1.0)  # the share of cycles that issue, by the number of resident blocks
 
 
 def strip_pitch(slots: int) -> int:
@@ -26,5 +26,6 @@ def resident_blocks(gpu: Gpu, shared: int, by_registers: int) -> int:
 def cycles(gpu: Gpu, blocks: int, resident: int, stages: float, instructions: float) -> float:
     """For the busiest multiprocessor, when a block has that many stages and instructions a thread."""
     load = ceil_div(blocks, gpu.multiprocessors)
-    issuing = load * instructions / _BUSY[min(load, resident) - 1]
+    last = load % resident
+    issuing = instructions * ((load - last) / _BUSY[resident - 1] + last / _BUSY[last - 1])
     return max(issuing, ceil_div(load, resident) * (stages + 3) * LOAD_CYCLES)

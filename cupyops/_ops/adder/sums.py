@@ -23,8 +23,9 @@ from cupyops._ops.adder.problem import (
 )
 from cupyops._runtime.plan import WARP, Gpu, Kernel, Planner, ceil_div, next_power_of_two, round_up, template
 
-STAGE_BYTES = 26 * 1024  # two stages each for four blocks on an H100, or for one on an sm_75
+SHARED_BYTES = 192 * 1024  # for all resident blocks; copies in flight need the rest of an H100's L1 cache
 PLACES = (8, 7, 4)  # 7 divides the rows of ImageNet networks
+MAX_ROWS = 16
 DIRECT_PLACES = (8, 7, 14, 16)
 DIRECT_OUTPUTS = 4  # with more than this many, tiles win unless they would be nearly empty
 
@@ -35,6 +36,7 @@ class Tiled(NamedTuple):
     outputs: int  # for a thread
     lanes: int
     rows: int
+    resident: int  # blocks that registers allow
     splits: int = 1
 
     @property
@@ -95,23 +97,22 @@ class Direct(NamedTuple):
         )
 
 
-def _tilings(problem: Problem, term: Term) -> Iterator[Tiled]:
-    # Anchors and doubles take the registers of half the sums.
-    roomy = not term.anchored and problem.itemsize == 4
-    extent = problem.outputs.extent
-    shapes = [(8, 8), (4, 8)] if roomy and extent > 4 else [(4, 16), (4, 8)]
+def _tilings(gpu: Gpu, problem: Problem, term: Term) -> Iterator[Tiled]:
+    """Two tiles for each strip at most, so that a layer compiles few variants whatever its input."""
+    extent, words = problem.outputs.extent, problem.itemsize // 4
     for places in PLACES:
         strip = problem.strip(places, packed=places == 8)
-        for outputs, most_lanes in shapes:
+        for outputs in (8, 4) if extent > 16 and words == 1 else (max(1, min(extent, 4)),):
+            # More lanes share each strip where strips are dear to copy.
+            most_lanes = 8 if outputs < 8 or (strip.width == 1 and strip.slots >= strip.taps * 5) else 4
             lanes = min(most_lanes, next_power_of_two(ceil_div(extent, outputs)))
-            tile = Tiled(
-                problem,
-                strip,
-                min(outputs, extent) if extent < 4 else outputs,
-                lanes,
-                min(16, next_power_of_two(problem.channels.extent)),
-            )
-            while tile.rows > 1 and tile.stage_bytes > STAGE_BYTES:
+            held = round_up(outputs, 4) * words * (1 + term.anchored)  # registers for each place
+            resident = 4 if held <= 4 else 3 if held <= 8 else 2
+            rows = min(MAX_ROWS, next_power_of_two(problem.channels.extent))
+            tile = Tiled(problem, strip, outputs, lanes, rows, resident)
+            while tile.rows > 1 and 2 * tile.stage_bytes > min(
+                SHARED_BYTES // resident, gpu.shared_per_block - 2048
+            ):
                 tile = tile._replace(rows=tile.rows // 2)
             yield tile
 
@@ -120,7 +121,7 @@ def _timed_tilings(gpu: Gpu, problem: Problem, term: Term) -> Iterator[tuple[flo
     p = problem
     phases = 1 if p.one_phase_works else p.phases(p.y) * p.phases(p.x)
     taps = p.y.window.taps * p.x.window.taps / phases  # for the average phase
-    for tile in _tilings(problem, term):
+    for tile in _tilings(gpu, problem, term):
         strip, blocks, stages = tile.strip, tile.grid()[1], tile.stages
         sums = strip.places * tile.outputs
         copies = tile.strips * strip.slots / strip.width + tile.tile_outputs * strip.taps
@@ -132,7 +133,7 @@ def _timed_tilings(gpu: Gpu, problem: Problem, term: Term) -> Iterator[tuple[flo
         )
         work = p.channels.extent * taps / strip.taps * (row + 80 / tile.rows)
         setup = 400 + sums * (2 if strip.width > 1 else 5) * (1 + term.anchored)
-        resident = panels.resident_blocks(gpu, tile.shared, 4)
+        resident = panels.resident_blocks(gpu, tile.shared, tile.resident)
         for splits in split_choices(p, stages, blocks, resident * gpu.multiprocessors):
             share = ceil_div(stages, splits)
             time = panels.cycles(gpu, blocks * splits, resident, share, setup + work * share / max(stages, 1))
@@ -194,9 +195,10 @@ def _launch_tiled(planner: Planner, term: Term, tile: Tiled, out: Array) -> None
         tile.rows,
         PACK if strip.places == 8 and _results_have_packs(tile.problem, term) else 1,
         p.channels.extent % tile.rows == 0 and p.outputs.extent % tile.tile_outputs == 0,
+        tile.resident,
         p.stored(SOURCE, p.channels, p.x),
         p.stored(WEIGHT, p.channels, p.outputs),
-        p.stored(EXTRA, p.outputs, p.x) if term.anchored else template("Stored", p.dtype_of(EXTRA), False),
+        p.dtype_of(EXTRA),
         p.stored(OUT, p.outputs, p.x),
     )
     digits, blocks = tile.grid()

@@ -109,7 +109,9 @@ def _tiled(planner: Planner, problem: Problem, formula: Field, arrays: tuple[Ope
         ints(problem.channels, tile.images, tile.owned, tile.pitch, x_bytes, out_bytes and x_bytes + g_bytes),
         divisors(tile.columns, tile.runs, *tile.counts, tile.row_packs),
     )
-    name = template("lrn_tiled", problem.window, *problem.types, problem.width, tile.run, tile.grain)
+    name = template(
+        "lrn_tiled", problem.window, *problem.types, problem.width, tile.run, tile.grain, tile.segments
+    )
     blocks = math.prod(tile.counts) * ceil_div(problem.images, tile.images)
     kernel = Kernel("lrn/tiled.cu", name, problem.wide)
     planner.launch(kernel, blocks, tile.threads, sum(tile.regions), parameters, *arrays)

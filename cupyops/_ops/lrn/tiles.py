@@ -12,7 +12,7 @@ from cupyops._ops.lrn.problem import Problem
 from cupyops._runtime.plan import WARP, ceil_div, round_up
 
 THREADS = 256
-TILE_BYTES = 48 * 1024  # four or more on an H100's multiprocessor, so that some load while others compute
+TILE_BYTES = 56 * 1024  # four or more on an H100's multiprocessor, so that some load while others compute
 LONGEST_RUN = 32
 
 
@@ -45,8 +45,12 @@ class Tile(NamedTuple):
         return self.images * self.runs * self.columns
 
     @property
+    def segments(self) -> str:
+        return "WHOLE" if self.whole_rows else "SHORT" if self.items <= THREADS else "LONG"
+
+    @property
     def threads(self) -> int:
-        if not self.whole_rows and self.items <= THREADS:
+        if self.segments == "SHORT":
             return round_up(
                 self.row_packs * self.problem.width, WARP
             )  # enough to span a pack's worth of rows
@@ -83,7 +87,9 @@ class Tile(NamedTuple):
         halo = (p.before + p.after) * (1.0 if p.gradient else 0.3) if self.grain else 0
         steps = (self.run + halo) * (1.15 if 0 < self.grain < 4 else 1) + 1.5
         work = round_up(self.items, WARP) * steps * max(1.0, self._bank_conflicts() / 2)
-        setup = 12 * (self.threads + WARP)
+        # Each long segment has a setup of its own, in every thread.
+        segments = (3 if p.gradient else 2) * (self.run + halo) if self.segments == "LONG" else 0
+        setup = (12 + 1.5 * segments) * (self.threads + WARP)
         return math.prod(self.counts) / self.images * (work + setup)
 
     def _bank_conflicts(self) -> int:
