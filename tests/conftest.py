@@ -12,9 +12,17 @@ from numpy.lib.array_utils import byte_bounds
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX shares the GPU with CuPy and PyTorch
 
 settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+    "quick",
+    max_examples=30,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
 )
-settings.load_profile("seeded")
+settings.register_profile(
+    "long", settings.get_profile("quick"), max_examples=500
+)  # --hypothesis-profile long
+settings.load_profile("quick")
 
 
 def pytest_addoption(parser):

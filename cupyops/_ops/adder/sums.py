@@ -33,6 +33,7 @@ DIRECT_OUTPUTS = 4  # with more than this many, tiles win unless they would be n
 class Tiled(NamedTuple):
     problem: Problem
     strip: Strip
+    out_width: int  # of the result's packs
     outputs: int  # for a thread
     lanes: int
     rows: int
@@ -97,11 +98,20 @@ class Direct(NamedTuple):
         )
 
 
+def _packed_strip(problem: Problem, term: Term) -> tuple[Strip, int]:
+    """Eight places, and the width of the result's packs. Where both sides could have packs, both or neither do."""
+    arrays = (OUT, EXTRA) if term.anchored else (OUT,)
+    results = all(problem.has_packs(which, problem.extent(problem.x)) for which in arrays)
+    strip = problem.strip(8, packed=results or problem.direction == "PHASED")
+    missed = strip.width == 1 and strip.sample * problem.x.strides[SOURCE] == 1
+    return strip, PACK if results and not missed else 1
+
+
 def _tilings(gpu: Gpu, problem: Problem, term: Term) -> Iterator[Tiled]:
     """Two tiles for each strip at most, so that a layer compiles few variants whatever its input."""
     extent, words = problem.outputs.extent, problem.itemsize // 4
     for places in PLACES:
-        strip = problem.strip(places, packed=places == 8)
+        strip, out_width = _packed_strip(problem, term) if places == 8 else (problem.strip(places), 1)
         for outputs in (8, 4) if extent > 16 and words == 1 else (max(1, min(extent, 4)),):
             # More lanes share each strip where strips are dear to copy.
             most_lanes = 8 if outputs < 8 or (strip.width == 1 and strip.slots >= strip.taps * 5) else 4
@@ -109,7 +119,7 @@ def _tilings(gpu: Gpu, problem: Problem, term: Term) -> Iterator[Tiled]:
             held = round_up(outputs, 4) * words * (1 + term.anchored)  # registers for each place
             resident = 4 if held <= 4 else 3 if held <= 8 else 2
             rows = min(MAX_ROWS, next_power_of_two(problem.channels.extent))
-            tile = Tiled(problem, strip, outputs, lanes, rows, resident)
+            tile = Tiled(problem, strip, out_width, outputs, lanes, rows, resident)
             while tile.rows > 1 and 2 * tile.stage_bytes > min(
                 SHARED_BYTES // resident, gpu.shared_per_block - 2048
             ):
@@ -132,7 +142,7 @@ def _timed_tilings(gpu: Gpu, problem: Problem, term: Term) -> Iterator[tuple[flo
             + 4
         )
         work = p.channels.extent * taps / strip.taps * (row + 80 / tile.rows)
-        setup = 400 + sums * (2 if strip.width > 1 else 5) * (1 + term.anchored)
+        setup = 400 + sums * (2 if tile.out_width > 1 else 5) * (1 + term.anchored)
         resident = panels.resident_blocks(gpu, tile.shared, tile.resident)
         for splits in split_choices(p, stages, blocks, resident * gpu.multiprocessors):
             share = ceil_div(stages, splits)
@@ -193,7 +203,7 @@ def _launch_tiled(planner: Planner, term: Term, tile: Tiled, out: Array) -> None
         tile.outputs,
         tile.lanes,
         tile.rows,
-        PACK if strip.places == 8 and _results_have_packs(tile.problem, term) else 1,
+        tile.out_width,
         p.channels.extent % tile.rows == 0 and p.outputs.extent % tile.tile_outputs == 0,
         tile.resident,
         p.stored(SOURCE, p.channels, p.x),
@@ -207,11 +217,6 @@ def _launch_tiled(planner: Planner, term: Term, tile: Tiled, out: Array) -> None
     planner.launch(
         Kernel("adder/tiled.cu", name, p.wide), blocks, THREADS, tile.shared, parameters, out, *p.arrays[:OUT]
     )
-
-
-def _results_have_packs(problem: Problem, term: Term) -> bool:
-    arrays = (OUT, EXTRA) if term.anchored else (OUT,)
-    return all(problem.has_packs(which, problem.extent(problem.x)) for which in arrays)
 
 
 def _launch_direct(planner: Planner, term: Term, direct: Direct) -> None:
