@@ -8,14 +8,22 @@ template <bool ROUGH, class C> INLINE C decay(C x) {
     else return exp(-fabs(x));
 }
 
+template <class... Rest> INLINE float polynomial(float x, float constant, Rest... rest) {
+    if constexpr (sizeof...(Rest) == 0) return constant;
+    else return constant + x * polynomial(x, rest...);
+}
+
+// log1p on [0, 1], with no branch: within 7e-5 relative if ROUGH, or else 1.2 ulp.
+template <bool ROUGH, class C> INLINE C log1p_of_unit(C e) {
+    if constexpr (sizeof(C) == 8) return log1p(e);
+    else if constexpr (ROUGH) return e * polynomial(e, 0.9999355f, -0.4967387f, 0.3051512f, -0.1556358f, 0.0404682f);
+    else return e + e * (e * polynomial(e, -0.499999493f, 0.333308697f, -0.249615729f, 0.197080284f, -0.153859571f,
+                                        0.107247114f, -0.0580412447f, 0.0203798674f, -0.00335274939f));
+}
+
 template <bool ROUGH> struct LogSigmoid {
     template <class C> static INLINE Results<C> apply(const C*, C x) {
-        const C e = decay<ROUGH>(x);  // carries a NaN, which fmax drops
-        C tail;
-        // log1p(e) / e on [0, 1], within 7e-5 relative.
-        if constexpr (ROUGH) tail = e * (0.9999355f + e * (-0.4967387f + e * (0.3051511f + e * (-0.1556358f + e * 0.0404682f))));
-        else tail = log1p(e);
-        return {-(fmax(-x, C(0)) + tail)};
+        return {-(fmax(-x, C(0)) + log1p_of_unit<ROUGH>(decay<ROUGH>(x)))};  // the tail carries a NaN, which fmax drops
     }
 };
 

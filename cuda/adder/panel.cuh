@@ -10,6 +10,9 @@ template <class T, bool ACROSS_> struct Stored {
     static constexpr bool ACROSS = ACROSS_;
 };
 
+// Its rows are innermost, in aligned packs of four.
+template <class T> struct PackedAcross { using Type = T; };
+
 // Where a strip lies: slot i is at `offset + i * slot_stride`, and exists if 0 <= start + i * step < extent.
 struct Line {
     Offset offset;
@@ -22,15 +25,20 @@ struct Steps {
     bool whole;  // all of the panel's rows exist; known at compile time
 };
 
+// V elements to shared memory, converted to C; zeros unless they exist. They are there after finish_copies().
+template <int V, class C, class T> INLINE void fetch(C* shared, const T* address, bool exists) {
+    if constexpr (SAME<C, T>) copy_async<V>(shared, address, exists);
+    else Pack<T, V>::load_if(exists, address).template as<C, C>().store(shared);
+}
+
 // A strip's room in shared memory: whole 16-byte packs, and not a number that keeps strips in the same banks.
 __host__ __device__ constexpr int strip_pitch(int slots) { return round_up(slots, 4) + (round_up(slots, 4) % 16 ? 0 : 4); }
 __host__ __device__ constexpr int row_pitch(int elements) { return round_up(elements, 8) + 4; }
 
 // ROWS x STRIPS x SLOTS elements in shared memory, moved in aligned packs of V slots.
-// An ODD pitch puts 32 rows in different banks, at the price of reading element by element.
-template <int ROWS, int STRIPS, int SLOTS, int V, bool ODD = false, int STRIP_PITCH_ = strip_pitch(SLOTS), int SLOT_PITCH = 1> struct Panel {
+template <int ROWS, int STRIPS, int SLOTS, int V, int STRIP_PITCH_ = strip_pitch(SLOTS), int SLOT_PITCH = 1> struct Panel {
     static constexpr int STRIP_PITCH = STRIP_PITCH_;
-    static constexpr int ROW_PITCH = row_pitch(SLOT_PITCH == 1 && STRIP_PITCH > 1 ? STRIPS * STRIP_PITCH : SLOTS * SLOT_PITCH) - (ODD ? 3 : 0);
+    static constexpr int ROW_PITCH = row_pitch(SLOT_PITCH == 1 && STRIP_PITCH > 1 ? STRIPS * STRIP_PITCH : SLOTS * SLOT_PITCH);
     static constexpr int SIZE = ROWS * ROW_PITCH;
     static constexpr int PACKS = SLOTS / V, COLUMNS = STRIPS * PACKS;
 
@@ -74,12 +82,10 @@ template <int ROWS, int STRIPS, int SLOTS, int V, bool ODD = false, int STRIP_PI
         }
     }
 
-    // What does not exist is zero. The panel is ready after finish_copies().
     template <class Array, class C, class Locate>
     static INLINE void load(C* panel, const typename Array::Type* array, const Steps& steps, Locate locate) {
         for_each<Array::ACROSS>(array, steps, locate, [&](int index, auto* address, bool exists) {
-            if constexpr (SAME<C, typename Array::Type>) copy_async<V>(panel + index, address, exists);
-            else Pack<typename Array::Type, V>::load_if(exists, address).template as<C, C>().store(panel + index);
+            fetch<V>(panel + index, address, exists);
         });
     }
 
@@ -92,10 +98,42 @@ template <int ROWS, int STRIPS, int SLOTS, int V, bool ODD = false, int STRIP_PI
 
     // N values from the start of a strip, which has room for whole packs.
     template <class C, int N> static INLINE void read(C (&values)[N], const C* strip) {
-        constexpr int WIDTH = ODD ? 1 : PACK<C>;
 #pragma unroll
-        for (int i = 0; i < N; ++i) values[i] = Pack<C, WIDTH>::load(strip + i / WIDTH * WIDTH)[i % WIDTH];
+        for (int i = 0; i < N; ++i) values[i] = Pack<C, PACK<C>>::load(strip + i / PACK<C> * PACK<C>)[i % PACK<C>];
     }
+};
+
+// A panel that keeps rows innermost, so that a PackedAcross array arrives in packs. Eight rows of four strips,
+// read element by element, lie in different banks.
+template <int ROWS, int STRIPS, int SLOTS> struct CrossedPanel {
+    static constexpr int ROW_PITCH = 1, STRIP_PITCH = SLOTS * ROWS + 8, SIZE = STRIPS * STRIP_PITCH;
+
+    template <class Array, class C, class Locate>
+    static INLINE void load(C* panel, const typename Array::Type* array, const Steps& steps, Locate locate) {
+        constexpr int LINES = ROWS / 4 * STRIPS, SHARERS = THREADS / LINES;
+        static_assert(SHARERS > 0);
+        const unsigned item = threadIdx.x;
+        const int row = item % (ROWS / 4) * 4, strip = item % LINES / (ROWS / 4), first = item / LINES;
+        const Line line = locate(strip);
+        const unsigned extent = steps.whole || row < steps.rows ? line.extent : 0;
+#pragma unroll
+        for (int i = 0; i < SLOTS; i += SHARERS) {
+            const int slot = first + i;
+            if (i + SHARERS <= SLOTS || slot < SLOTS)
+                fetch<4>(panel + strip * STRIP_PITCH + slot * ROWS + row, array + (line.offset + row + slot * steps.slot_stride),
+                         unsigned(line.start + slot * steps.step) < extent);
+        }
+    }
+
+    template <class C, int N> static INLINE void read(C (&values)[N], const C* strip) {
+#pragma unroll
+        for (int i = 0; i < N; ++i) values[i] = strip[i * ROWS];
+    }
+};
+
+template <class Array, int ROWS, int STRIPS, int SLOTS, int V> struct PanelOf { using Type = Panel<ROWS, STRIPS, SLOTS, V>; };
+template <class T, int ROWS, int STRIPS, int SLOTS> struct PanelOf<PackedAcross<T>, ROWS, STRIPS, SLOTS, 1> {
+    using Type = CrossedPanel<ROWS, STRIPS, SLOTS>;
 };
 
 template <class C, int N> INLINE void write_packs(C* shared, const C (&values)[N]) {

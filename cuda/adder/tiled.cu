@@ -6,7 +6,7 @@
 #include "adder/problem.cuh"
 
 enum { OUTPUT_TILE, STRIP_TILE, SPLIT, X_PHASE, Y_PHASE };
-constexpr int LOOP_INSTRUCTIONS = 1600;  // the unrolled inner loop must stay in the instruction cache
+constexpr int LOOP_INSTRUCTIONS = 1200;  // the unrolled inner loop must stay in the instruction cache
 
 struct alignas(16) Origin {
     Offset offset;
@@ -22,7 +22,7 @@ adder_tiled(const Problem p, typename Out::Type* __restrict__ out, const typenam
             const typename Weight::Type* __restrict__ weight, const Extra* __restrict__ extra) {
     constexpr int STRIPS = THREADS / LANES, TILE_OUTPUTS = round_up(OUTPUTS, 4) * LANES;
     using Sources = Panel<ROWS, STRIPS, S::SLOTS, S::V>;
-    using Weights = Panel<ROWS, TILE_OUTPUTS, S::TAPS, 1, false, 1, TILE_OUTPUTS>;
+    using Weights = Panel<ROWS, TILE_OUTPUTS, S::TAPS, 1, 1, TILE_OUTPUTS>;
     using Results = Panel<TILE_OUTPUTS, STRIPS, S::PLACES, OUT_V>;
     constexpr int STAGE = Sources::SIZE + Weights::SIZE;
     Origin* origins = shared_memory<Origin>();
@@ -59,16 +59,6 @@ adder_tiled(const Problem p, typename Out::Type* __restrict__ out, const typenam
             return Line{offset, at.x, at.exists && at.y < y.count ? x.count : 0};
         };
     };
-
-    // With a single tap, only the first phase has any work, and its blocks clear the others.
-    if constexpr (DIRECTION == PHASED && S::TAPS == 1) {
-        const bool alone = p.digits[Y_PHASE].extent.value * p.digits[X_PHASE].extent.value == 1;
-        for (int y_phase = 0; alone && y_phase < least(p.y.stride, p.y.pixels); ++y_phase)
-            for (int x_phase = y_phase == 0; x_phase < least(p.x.stride, p.x.pixels); ++x_phase)
-                Results::template for_each<Out::ACROSS>(
-                    out, result_steps, result_lines(p.out, walk<PHASED>(p.y, y_phase), walk<PHASED>(p.x, x_phase)),
-                    [](int, auto* address, bool exists) { Pack<typename Out::Type, 1>{}.store_global(exists, address); });
-    }
 
     if (threadIdx.x < STRIPS) {
         const Place at = place(threadIdx.x);
@@ -154,4 +144,14 @@ adder_tiled(const Problem p, typename Out::Type* __restrict__ out, const typenam
     }
     __syncthreads();
     Results::template store<Out>(out, panels, result_steps, result_lines(p.out, y, x));
+
+    // With a single tap, only the first phase has any work, and its blocks clear the others.
+    if constexpr (DIRECTION == PHASED && S::TAPS == 1) {
+        const bool alone = p.digits[Y_PHASE].extent.value * p.digits[X_PHASE].extent.value == 1;
+        for (int y_phase = 0; alone && y_phase < least(p.y.stride, p.y.pixels); ++y_phase)
+            for (int x_phase = y_phase == 0; x_phase < least(p.x.stride, p.x.pixels); ++x_phase)
+                Results::template for_each<Out::ACROSS>(
+                    out, result_steps, result_lines(p.out, walk<PHASED>(p.y, y_phase), walk<PHASED>(p.x, x_phase)),
+                    [](int, auto* address, bool exists) { Pack<typename Out::Type, 1>{}.store_global(exists, address); });
+    }
 }

@@ -65,8 +65,8 @@ adder_weight_tiled(const Problem p, Out* __restrict__ out, const typename X::Typ
                    const Weight* __restrict__ weight, const typename G::Type* __restrict__ g) {
     constexpr int FILTERS = 16 * M * M_WARPS, CHANNELS = 8 * N * N_WARPS;
     constexpr int TEAMS = THREADS / WARP / (M_WARPS * N_WARPS), STRIPS = TEAMS * WARP_STRIPS;
-    using Xs = Panel<CHANNELS, STRIPS, S::SLOTS, S::V, X::ACROSS>;
-    using Gs = Panel<FILTERS, STRIPS, PLACES, G_V, G::ACROSS>;
+    using Xs = typename PanelOf<X, CHANNELS, STRIPS, S::SLOTS, S::V>::Type;
+    using Gs = typename PanelOf<G, FILTERS, STRIPS, PLACES, G_V>::Type;
     constexpr int STAGE = Xs::SIZE + Gs::SIZE;
     C* panels = shared_memory<C>();
 

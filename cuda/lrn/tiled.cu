@@ -84,7 +84,8 @@ template <Segments SEGMENTS, int MOST, class T, int V, class C> struct Rows {
 };
 
 // GRAIN divides both RUN and the channels, so one comparison serves that many. It is 0 if a run is all channels.
-template <class W, class C, class X, class G, int V, int RUN, int GRAIN, Segments SEGMENTS>
+// PITCH is the tile's, where knowing it saves instructions that count, or else 0.
+template <class W, class C, class X, class G, int V, int RUN, int GRAIN, Segments SEGMENTS, int PITCH>
 __global__ void __launch_bounds__(MAX_THREADS, sizeof(C) == 4 ? 3 : 1)
 lrn_tiled(const Tiling<C> p, X* __restrict__ out, const X* __restrict__ x, const G* __restrict__ g) {
     int block = blockIdx.x;
@@ -123,7 +124,9 @@ lrn_tiled(const Tiling<C> p, X* __restrict__ out, const X* __restrict__ x, const
             else if (channel < 0) return preceding >= round_up(-channel, GRAIN);
             else return channel < GRAIN || channel / GRAIN * GRAIN < remaining;
         };
-        const auto at = [&](auto* first, int channel) { return step_shared(first + own, channel, p.pitch * sizeof(*first)); };
+        const auto at = [&](auto* first, int channel) {
+            return PITCH ? first + own + channel * PITCH : step_shared(first + own, channel, p.pitch * sizeof(*first));
+        };
         W::template normalize<RUN>(
             p.formula, [&](int channel) { return read_if<C>(inside(channel), at(x_first, channel)); },
             [&](int channel) { return read_if<C>(inside(channel), at(g_first, channel)); }, inside,

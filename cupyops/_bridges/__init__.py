@@ -27,7 +27,8 @@ def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any
 
         return torch_bridge.call(operator, arrays, settings, out)
 
-    return _bridge(type(lead))(operator, arrays, settings, out)
+    kind: type = type(lead)
+    return _bridge(kind)(operator, arrays, settings, out)
 
 
 @functools.lru_cache

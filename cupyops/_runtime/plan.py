@@ -10,6 +10,8 @@ from cupyops._arguments import MAX_INDEX
 from cupyops._arrays import Array, Operand
 
 NARROW_OFFSET = 2**30  # leaves 32-bit offsets room to step past the end
+# Copies in flight wait in the L1 cache, which is what shared memory leaves: with less, they stall.
+STAGING_PERCENT = 85
 NULL = -1  # the buffer of an absent array
 WARP = 32
 _WORKSPACE_ALIGNMENT = 256
@@ -21,11 +23,17 @@ class Gpu(NamedTuple):
     shared_per_block: int  # bytes, after opting in
     shared_per_multiprocessor: int
 
+    @property
+    def staging_bytes(self) -> int:
+        """The shared memory that a multiprocessor's blocks get in a `staged` kernel."""
+        return self.shared_per_multiprocessor * STAGING_PERCENT // 100
+
 
 class Kernel(NamedTuple):
     file: str  # in cuda/
     name: str  # with its template arguments
     wide: bool = False  # whether `Offset` needs 64 bits
+    staged: bool = False  # whether it copies tiles to shared memory
 
 
 class Launch(NamedTuple):

@@ -1,4 +1,4 @@
-"""Runs real plans and the real kernels on NumPy arrays: g++ compiles cuda/, and fibers stand in for threads."""
+"""Runs real plans and kernels on NumPy arrays: g++ compiles cuda/, and fibers stand in for threads."""
 
 import ctypes
 import functools

@@ -1,4 +1,4 @@
-"""The emulator catches the faults that it is there to catch, and runs the forms that only other plans reach."""
+"""The emulator catches what it is there to catch, and runs the forms that small arrays never reach."""
 
 import numpy as np
 import pytest

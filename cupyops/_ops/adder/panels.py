@@ -20,7 +20,7 @@ def panel_size(rows: int, strips: int, slots: int) -> int:
 
 
 def resident_blocks(gpu: Gpu, shared: int, by_registers: int) -> int:
-    return max(1, min(by_registers, gpu.shared_per_multiprocessor // (shared + 1024)))
+    return max(1, min(by_registers, gpu.staging_bytes // (shared + 1024)))
 
 
 def cycles(gpu: Gpu, blocks: int, resident: int, stages: float, instructions: float) -> float:
@@ -28,4 +28,4 @@ def cycles(gpu: Gpu, blocks: int, resident: int, stages: float, instructions: fl
     load = ceil_div(blocks, gpu.multiprocessors)
     last = load % resident
     issuing = instructions * ((load - last) / _BUSY[resident - 1] + last / _BUSY[last - 1])
-    return max(issuing, ceil_div(load, resident) * (stages + 3) * LOAD_CYCLES)
+    return max(issuing, ceil_div(load, resident) * (stages + 5) * LOAD_CYCLES)

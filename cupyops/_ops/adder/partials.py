@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from cupyops import _dtypes
 from cupyops._arrays import PACK_BYTES, Array, dense, like
-from cupyops._ops.adder.problem import OUT, Problem
+from cupyops._ops.adder.problem import Problem
 from cupyops._runtime.plan import (
     Kernel,
     Planner,
@@ -33,7 +33,7 @@ def split_choices(problem: Problem, stages: int, blocks: int, slots: int) -> lis
         WORKSPACE_BYTES,
         sum((array.span[1] - array.span[0]) * array.itemsize for array in problem.arrays if array),
     )
-    most = min(stages, room // (problem.arrays[OUT].size * problem.itemsize))
+    most = min(stages, room // (problem.out.size * problem.itemsize))
     wanted = {1, 2, 3, 4, 5, 6, 8, *(slots * thirds // 3 // blocks for thirds in (1, 2, 3, 6, 9))}
     return sorted(
         {ceil_div(stages, ceil_div(stages, min(n, most))) if min(n, most) > 1 else 1 for n in wanted}
@@ -41,7 +41,7 @@ def split_choices(problem: Problem, stages: int, blocks: int, slots: int) -> lis
 
 
 def split_cycles(problem: Problem, splits: int) -> float:
-    traffic = 2 * splits * problem.arrays[OUT].size * problem.itemsize
+    traffic = 2 * splits * problem.out.size * problem.itemsize
     return 0 if splits == 1 else LAUNCH_CYCLES + traffic / BYTES_PER_CYCLE
 
 

@@ -84,12 +84,20 @@ class Problem(NamedTuple):
     x: Sliding
 
     @property
-    def itemsize(self) -> int:
-        return _dtypes.ITEMSIZE[self.dtype]
+    def inputs(self) -> tuple[Array, Array, Array | None]:
+        return self.arrays[:3]
 
     @property
-    def group_count(self) -> int:
-        return math.prod(axis.extent for axis in self.groups)
+    def out(self) -> Array:
+        return self.arrays[3]
+
+    @property
+    def axes(self) -> tuple[Axis | Sliding, ...]:
+        return (*self.groups, self.images, self.outputs, self.channels, self.y, self.x)
+
+    @property
+    def itemsize(self) -> int:
+        return _dtypes.ITEMSIZE[self.dtype]
 
     @property
     def direction(self) -> str:
@@ -100,8 +108,7 @@ class Problem(NamedTuple):
     @property
     def wide(self) -> bool:
         """Whether an offset, counting the padding around the source, may pass 32 bits."""
-        axes = (*self.groups, self.outputs, self.channels, self.images, self.y, self.x)
-        longest = max(abs(stride) for axis in axes for stride in axis.strides)
+        longest = max(abs(stride) for axis in self.axes for stride in axis.strides)
         margin = sum(
             abs(a.strides[SOURCE]) * (a.window.padding + a.window.taps * a.window.dilation)
             for a in (self.y, self.x)
@@ -112,8 +119,12 @@ class Problem(NamedTuple):
         )
 
     @property
+    def one_tap(self) -> bool:
+        return self.y.window.taps == self.x.window.taps == 1
+
+    @property
     def one_phase_works(self) -> bool:
-        return all(axis.window.taps == 1 and axis.window.padding == 0 for axis in (self.y, self.x))
+        return self.one_tap and self.y.window.padding == self.x.window.padding == 0
 
     def dtype_of(self, which: int) -> str:
         array = self.arrays[which]
@@ -169,36 +180,38 @@ class Problem(NamedTuple):
         last_taps = range(window.taps)[-_periods(window)[0] :]
         return [-((tap * window.dilation - window.padding) // window.stride) for tap in last_taps]
 
-    def has_packs(self, which: int, extent: int) -> bool:
-        """Whether an array's rows along x, of this extent, are whole aligned packs."""
-        array = self.arrays[which]
-        others = (*self.groups, self.outputs, self.channels, self.images, self.y)
+    def has_packs(self, which: int, extent: int, along: Axis | Sliding | None = None) -> bool:
+        """Whether an array is whole aligned packs along an axis of this extent, which is x by default."""
+        array, along = self.arrays[which], along or self.x
         return (
             array is not None
             and (which == SOURCE or self.direction != "PHASED")
             and max(array.itemsize, self.itemsize) <= 4
-            and self.x.strides[which] == 1
+            and along.strides[which] == 1
             and array.misalignment % (PACK * array.itemsize) == 0
-            and all(n % PACK == 0 for n in (extent, *(axis.strides[which] for axis in others)))
+            and extent % PACK == 0
+            and all(axis is along or axis.strides[which] % PACK == 0 for axis in self.axes)
         )
+
+    def across(self, which: int, rows: Axis, strips: Axis | Sliding) -> bool:
+        return 0 < abs(rows.strides[which]) < abs(strips.strides[which])
 
     def stored(self, which: int, rows: Axis, strips: Axis | Sliding) -> str:
         """`Stored` of cuda/adder/panel.cuh."""
-        across = 0 < abs(rows.strides[which]) < abs(strips.strides[which])
-        return template("Stored", self.dtype_of(which), across)
+        return template("Stored", self.dtype_of(which), self.across(which, rows, strips))
 
     def parameters(self, strip: Strip, digits: Sequence[tuple[int, int]], strips: int) -> bytes:
         """`digits` holds (what lies below, extent) for the groups and then for the kernel's own."""
-        axes = (*self.groups, self.images, self.outputs, self.channels, self.y, self.x)
         flat = [n for digit in digits for n in digit] + [1, 1] * (GROUP_AXES + DIGITS - len(digits))
         if max(strips, *flat) > MAX_EXTENT:
             raise ValueError("the arrays are too large for one call on the GPU; split the batch")
         return pack(
-            ints(*(axis.strides[which] for which in range(4) for axis in axes), wide=self.wide),
-            longs(self.arrays[OUT].size),
+            ints(*(axis.strides[which] for which in range(4) for axis in self.axes), wide=self.wide),
+            longs(self.out.size),
             *_window_fields(self.y.window),
             *_window_fields(self.x.window),
-            ints(self.images.extent, self.outputs.extent, self.channels.extent, strip.sample, strips),
+            ints(self.images.extent, self.outputs.extent, self.channels.extent, strip.sample),
+            ints(strips, any(axis.extent > 1 for axis in self.groups)),
             divisors(*flat, ceil_div(self.places(self.x), strip.places), self.places(self.y)),
         )
 

@@ -12,6 +12,7 @@ from cupyops._ops.adder.problem import (
     PACK,
     SOURCE,
     WEIGHT,
+    Axis,
     Problem,
     Strip,
     group_extents,
@@ -61,6 +62,7 @@ class Tile(NamedTuple):
     def shared(self, strip: Strip, itemsize: int) -> int:
         stage = panels.panel_size(self.channels, self.strips, strip.slots)
         stage += panels.panel_size(self.filters, self.strips, PLACES)
+        stage += 16 * self.strips  # the padding of two crossed panels
         return max(2 * stage, self.teams * self.filters * (self.channels * strip.taps + 1)) * itemsize
 
     def stage_cycles(self, strip: Strip) -> float:
@@ -86,6 +88,12 @@ def _best_tile(gpu: Gpu, p: Problem, strip: Strip) -> Tile:
         return count * tile.stage_cycles(strip) / tile.strips * (1 + 0.6 / resident)
 
     return min((tile for tile in tiles if tile.shared(strip, p.itemsize) <= gpu.shared_per_block), key=cost)
+
+
+def _stored(p: Problem, which: int, rows: Axis) -> str:
+    if p.has_packs(which, rows.extent, rows):
+        return template("PackedAcross", p.dtype_of(which))
+    return p.stored(which, rows, p.x)
 
 
 def _tiled(planner: Planner, p: Problem, eta: float | None) -> None:
@@ -114,7 +122,7 @@ def _tiled(planner: Planner, p: Problem, eta: float | None) -> None:
     digits, blocks = number(extents | {"split": splits})
     order = (*GROUPS, "x chunk", "y tap", "channel tile", "filter tile", "split")
     parameters = p.parameters(strip, [digits[key] for key in order], strips)
-    with shared_sum(planner, p.arrays[OUT], p.dtype, splits, eta) as out:
+    with shared_sum(planner, p.out, p.dtype, splits, eta) as out:
         name = template(
             "adder_weight_tiled",
             p.dtype,
@@ -123,19 +131,19 @@ def _tiled(planner: Planner, p: Problem, eta: float | None) -> None:
             PACK if p.has_packs(EXTRA, p.x.window.outputs) else 1,
             *tile,
             p.outputs.extent % tile.filters == 0 and p.channels.extent % tile.channels == 0,
-            p.stored(SOURCE, p.channels, p.x),
+            _stored(p, SOURCE, p.channels),
             p.dtype_of(WEIGHT),
-            p.stored(EXTRA, p.outputs, p.x),
+            _stored(p, EXTRA, p.outputs),
             out.dtype,
         )
         planner.launch(
-            Kernel("adder/weight_tiled.cu", name, p.wide),
+            Kernel("adder/weight_tiled.cu", name, p.wide, staged=True),
             blocks,
             panels.THREADS,
             shared,
             parameters,
             out,
-            *p.arrays[:OUT],
+            *p.inputs,
         )
 
 
@@ -168,7 +176,7 @@ def _direct(planner: Planner, p: Problem, eta: float | None) -> None:
     block_digits, blocks = number(extents | {"split": splits})
     ordered = [*(digits[key] for key in (*GROUPS, "channel", "filter")), *block_digits.values()]
     shared = (y_taps * strip.taps + 1) * DIRECT_THREADS // WARP * lanes * p.itemsize
-    with shared_sum(planner, p.arrays[OUT], p.dtype, splits, eta) as out:
+    with shared_sum(planner, p.out, p.dtype, splits, eta) as out:
         name = template(
             "adder_weight_direct", p.dtype, strip.name, y_taps, lanes, *map(p.dtype_of, range(OUT)), out.dtype
         )
@@ -180,5 +188,5 @@ def _direct(planner: Planner, p: Problem, eta: float | None) -> None:
             shared,
             parameters,
             out,
-            *p.arrays[:OUT],
+            *p.inputs,
         )

@@ -109,11 +109,13 @@ def _tiled(planner: Planner, problem: Problem, formula: Field, arrays: tuple[Ope
         ints(problem.channels, tile.images, tile.owned, tile.pitch, x_bytes, out_bytes and x_bytes + g_bytes),
         divisors(tile.columns, tile.runs, *tile.counts, tile.row_packs),
     )
+    # Only 16-bit gradients over wide windows are short of instructions, and worth a variant for each pitch.
+    pitch = tile.pitch if problem.gradient and problem.itemsize == 2 and problem.before > 3 else 0
     name = template(
-        "lrn_tiled", problem.window, *problem.types, problem.width, tile.run, tile.grain, tile.segments
+        "lrn_tiled", problem.window, *problem.types, problem.width, tile.run, tile.grain, tile.segments, pitch
     )
     blocks = math.prod(tile.counts) * ceil_div(problem.images, tile.images)
-    kernel = Kernel("lrn/tiled.cu", name, problem.wide)
+    kernel = Kernel("lrn/tiled.cu", name, problem.wide, staged=True)
     planner.launch(kernel, blocks, tile.threads, sum(tile.regions), parameters, *arrays)
 
 

@@ -12,7 +12,7 @@ from cupyops._ops.lrn.problem import Problem
 from cupyops._runtime.plan import WARP, ceil_div, round_up
 
 THREADS = 256
-TILE_BYTES = 56 * 1024  # four or more on an H100's multiprocessor, so that some load while others compute
+TILE_BYTES = 63 * 1024  # three or more on an H100's multiprocessor, so that some load while others compute
 LONGEST_RUN = 32
 
 
@@ -90,7 +90,8 @@ class Tile(NamedTuple):
         # Each long segment has a setup of its own, in every thread.
         segments = (3 if p.gradient else 2) * (self.run + halo) if self.segments == "LONG" else 0
         setup = (12 + 1.5 * segments) * (self.threads + WARP)
-        return math.prod(self.counts) / self.images * (work + setup)
+        crowding = 1 + sum(self.regions) / (3 * TILE_BYTES)  # fewer blocks hide less of each other's waits
+        return math.prod(self.counts) / self.images * (work + setup) * crowding
 
     def _bank_conflicts(self) -> int:
         if self.columns >= WARP:
