@@ -110,6 +110,7 @@ adder_weight_tiled(const Problem p, Out* __restrict__ out, const typename X::Typ
         const C* g_rows = loaded + Xs::SIZE + (warp_filter + row) * Gs::ROW_PITCH + team * WARP_STRIPS * Gs::STRIP_PITCH;
 #pragma unroll
         for (int m = 0; m < M; ++m) {
+            if (Xs::ROW_PITCH == 1 && S::TAPS > 1) __syncwarp();  // has a crossed x read afresh, or it would spill
             C gs[2][PLACES];
 #pragma unroll
             for (int i = 0; i < 2; ++i) {
