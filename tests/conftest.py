@@ -26,10 +26,15 @@ settings.load_profile("quick")
 
 
 def pytest_addoption(parser):
+    parser.addoption(
+        "--no-pool", action="store_true", help="allocate exactly, so that sanitizers see overruns"
+    )
     parser.addoption("--as-sm75", action="store_true", help="give the GPU the kernels and plans of an sm_75")
 
 
 def pytest_configure(config):
+    if config.getoption("--no-pool"):
+        importlib.import_module("cupy").cuda.set_allocator(None)
     if config.getoption("--as-sm75"):
         from cupyops._runtime import compiler
         from tests.emulator import T4
