@@ -33,15 +33,15 @@ adder_direct(const Problem p, Out* __restrict__ out, const Source* __restrict__ 
 
     source += p.group_offset(p.source, task) + image * p.source.image;
     weight += p.group_offset(p.weight, task) + output * p.weight.output;
-    const auto add_chunk = [&](int channel, int y_tap, int x_tap) {
+    const auto add_chunk = [&](int channel, int y_tap, int x_tap, bool exists) {
         const int at_y = y.origin + y_place * y.advance + y_tap * y.spacing;
         const int at_x = x.origin + x_place * x.advance + x_tap * x.spacing;
         const Offset tap = p.weight.of_pixel(0, y.tap + y_tap * y.tap_step, x.tap + x_tap * x.tap_step);
         C slots[S::SLOTS], weights[S::TAPS];
         read_strip(slots, source + (channel * p.source.channel + p.source.of_pixel(0, at_y, at_x)),
-                   p.sample * p.source.x, at_x, p.sample, unsigned(at_y) < y.extent ? x.extent : 0);
+                   p.sample * p.source.x, at_x, p.sample, exists && unsigned(at_y) < y.extent ? x.extent : 0);
         read_strip(weights, weight + (channel * p.weight.channel + tap), x.tap_step * p.weight.x, 0, 1,
-                   S::RAGGED ? x.taps - x_tap : S::TAPS);
+                   !exists ? 0 : S::RAGGED ? x.taps - x_tap : S::TAPS);
 #pragma unroll
         for (int u = 0; u < S::TAPS; ++u)
             if (!S::RAGGED || x_tap + u < x.taps) add_tap<Term, S>(sums, slots, u, weights[u], anchors);
@@ -51,13 +51,21 @@ adder_direct(const Problem p, Out* __restrict__ out, const Source* __restrict__ 
         constexpr int UNROLL = least(8, 32 / S::PLACES);
         const int share = p.digits[SPLIT].share(p.channels), begin = split * share;
         const int end = y.taps && x.taps ? begin + least(share, p.channels - begin) : 0;
-#pragma unroll UNROLL
-        for (int channel = begin + member; channel < end; channel += TEAM) add_chunk(channel, 0, 0);
+        int channel = begin + member;
+#pragma unroll 1
+        for (; channel + (UNROLL - 1) * TEAM < end; channel += UNROLL * TEAM)
+#pragma unroll
+            for (int i = 0; i < UNROLL; ++i) add_chunk(channel + i * TEAM, 0, 0, true);
+        // The rest load together too. Zeros add nothing.
+        if (channel < end) {
+#pragma unroll
+            for (int i = 0; i < UNROLL - 1; ++i) add_chunk(channel + i * TEAM, 0, 0, channel + i * TEAM < end);
+        }
     } else {
         for (int channel = member; channel < p.channels; channel += TEAM)
             for (int x_tap = 0; x_tap < x.taps; x_tap += S::TAPS)
 #pragma unroll 1
-                for (int y_tap = 0; y_tap < y.taps; ++y_tap) add_chunk(channel, y_tap, x_tap);
+                for (int y_tap = 0; y_tap < y.taps; ++y_tap) add_chunk(channel, y_tap, x_tap, true);
     }
 
     out += own(p.out) + split * p.split_stride;

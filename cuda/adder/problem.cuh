@@ -42,14 +42,13 @@ struct alignas(8) Problem {
     Window y, x;
     int images, outputs, channels;
     int sample;  // between the source pixels that a strip loads
-    int strips, grouped;
+    int strips;
     Digit groups[GROUP_AXES];
     Digit digits[6];  // each kernel names its own
     Divisor<> row_strips, image_rows;
 
     INLINE Offset group_offset(const Strides& strides, int number) const {
         Offset offset = 0;
-        if (!grouped) return 0;
 #pragma unroll
         for (int axis = 0; axis < GROUP_AXES; ++axis) offset += groups[axis].of(number) * strides.group[axis];
         return offset;

@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 from cupyops._runtime.libraries import import_cupy
-from cupyops._runtime.plan import STAGING_PERCENT, Gpu, Kernel
+from cupyops._runtime.plan import Gpu, Kernel
 from cupyops._runtime.source import OPTIONS, source
 
 cupy = import_cupy()
@@ -44,7 +44,5 @@ def load(kernel: Kernel, device: int) -> Any:
             module = cupy.RawModule(code=code, options=OPTIONS, name_expressions=[kernel.name])
             function = module.get_function(kernel.name)
             function.max_dynamic_shared_size_bytes = gpu.shared_per_block
-            if kernel.staged:
-                function.preferred_shared_memory_carveout = STAGING_PERCENT
             _loaded.setdefault((kernel, device), function.kernel)  # of racing threads, the first wins
     return _loaded[kernel, device]

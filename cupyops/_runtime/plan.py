@@ -10,11 +10,10 @@ from cupyops._arguments import MAX_INDEX
 from cupyops._arrays import Array, Operand
 
 NARROW_OFFSET = 2**30  # leaves 32-bit offsets room to step past the end
-# Copies in flight wait in the L1 cache, which is what shared memory leaves: with less, they stall.
-STAGING_PERCENT = 85
 NULL = -1  # the buffer of an absent array
 WARP = 32
 _WORKSPACE_ALIGNMENT = 256
+_RESERVED_BYTES = 1024  # of shared memory, for each block
 
 
 class Gpu(NamedTuple):
@@ -25,15 +24,33 @@ class Gpu(NamedTuple):
 
     @property
     def staging_bytes(self) -> int:
-        """The shared memory that a multiprocessor's blocks get in a `staged` kernel."""
-        return self.shared_per_multiprocessor * STAGING_PERCENT // 100
+        """The shared memory that a multiprocessor's blocks should take.
+
+        Copies in flight wait in the L1 cache, which is what shared memory leaves; with too little they stall.
+        """
+        return self.shared_per_multiprocessor - (32 * 1024 if self.shared_per_multiprocessor > 2**17 else 0)
+
+    def resident(self, shared: int, most: int) -> int:
+        """The blocks that fit in `staging_bytes`, where registers allow `most`."""
+        taken = round_up(shared, 128) + _RESERVED_BYTES
+        if min(most, self.shared_per_multiprocessor // taken) * taken <= self.staging_bytes:
+            return max(1, min(most, self.staging_bytes // taken))
+        # Only for so few blocks can a block's size leave the spare memory too small for another.
+        spare = self.shared_per_multiprocessor - self.staging_bytes
+        return max(1, min(self.staging_bytes // taken, self.staging_bytes // max(spare, 1)))
+
+    def padded(self, shared: int, most: int) -> int:
+        """The shared memory to ask for, so that no more blocks than `resident` fit."""
+        resident = self.resident(shared, most)
+        if resident == most:
+            return shared
+        return max(shared, self.shared_per_multiprocessor // (resident + 1) - _RESERVED_BYTES + 1)
 
 
 class Kernel(NamedTuple):
     file: str  # in cuda/
     name: str  # with its template arguments
     wide: bool = False  # whether `Offset` needs 64 bits
-    staged: bool = False  # whether it copies tiles to shared memory
 
 
 class Launch(NamedTuple):

@@ -1,6 +1,6 @@
 """Plans for cuda/adder/direct.cu."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from cupyops import _dtypes
@@ -93,7 +93,8 @@ class Direct(NamedTuple):
 def timed_direct(gpu: Gpu, p: Problem, term: Term) -> Iterator[tuple[float, Direct]]:
     """Each way to launch, with an estimate of its cycles."""
     teams = [team for team in (1, 8, WARP) if team == 1 or (p.one_tap and p.channels.extent >= team)]
-    lengths = [n for n in ONE_TAP_PLACES if n < 2 * p.places(p.x)] if p.one_tap else PLACES
+    lengths: Sequence[int] = [n for n in ONE_TAP_PLACES if n < 2 * p.places(p.x)] if p.one_tap else PLACES
+    lengths = [n for n in lengths if p.strip(n).taps == p.strip(min(lengths)).taps]  # not at the cost of taps
     for direct in (Direct(p, term, p.strip(places), team) for places in lengths for team in teams):
         strip, threads = direct.strip, direct.grid()[1] * direct.team
         steps = ceil_div(p.channels.extent, direct.team) * p.taps(p.y) * ceil_div(p.taps(p.x), strip.taps)

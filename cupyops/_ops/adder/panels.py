@@ -4,7 +4,6 @@ from cupyops._runtime.plan import Gpu, ceil_div, round_up
 
 THREADS = 128  # a warp for each of a multiprocessor's schedulers
 LOAD_CYCLES = 900  # the least that a stage takes, waiting for memory
-_BUSY = (0.85, 0.97, 1.0, 1.0)  # the share of cycles that issue, by the number of resident blocks
 
 
 def strip_pitch(slots: int) -> int:
@@ -19,13 +18,14 @@ def panel_size(rows: int, strips: int, slots: int) -> int:
     return rows * row_pitch(strips * strip_pitch(slots))
 
 
-def resident_blocks(gpu: Gpu, shared: int, by_registers: int) -> int:
-    return max(1, min(by_registers, gpu.staging_bytes // (shared + 1024)))
+def cycles(
+    gpu: Gpu, blocks: int, resident: int, stages: float, instructions: float, busy: tuple[float, ...]
+) -> float:
+    """For the busiest multiprocessor, when a block has that many stages and instructions a thread.
 
-
-def cycles(gpu: Gpu, blocks: int, resident: int, stages: float, instructions: float) -> float:
-    """For the busiest multiprocessor, when a block has that many stages and instructions a thread."""
+    `busy` is the share of cycles that issue with one, two or more blocks resident.
+    """
     load = ceil_div(blocks, gpu.multiprocessors)
     last = load % resident
-    issuing = instructions * ((load - last) / _BUSY[resident - 1] + last / _BUSY[last - 1])
+    issuing = instructions * ((load - last) / busy[resident - 1] + last / busy[last - 1])
     return max(issuing, ceil_div(load, resident) * (stages + 5) * LOAD_CYCLES)

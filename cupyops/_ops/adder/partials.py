@@ -42,7 +42,7 @@ def split_choices(problem: Problem, stages: int, blocks: int, slots: int) -> lis
 
 def split_cycles(problem: Problem, splits: int) -> float:
     traffic = 2 * splits * problem.out.size * problem.itemsize
-    return 0 if splits == 1 else LAUNCH_CYCLES + traffic / BYTES_PER_CYCLE
+    return 0 if splits == 1 else LAUNCH_CYCLES + 2 * splits + traffic / BYTES_PER_CYCLE
 
 
 @contextmanager
@@ -61,7 +61,7 @@ def shared_sum(
     packs, most_blocks = out.size // width, 8 * planner.gpu.multiprocessors
     # Few elements with many parts: several threads take each, but a team still reads whole sectors.
     teams = min(
-        next_power_of_two(min(ceil_div(splits, 4), ceil_div(most_blocks * THREADS // 4, packs))), THREADS // 8
+        next_power_of_two(min(ceil_div(splits, 4), ceil_div(most_blocks * THREADS // 4, packs))), THREADS // 2
     )
     blocks = min(ceil_div(packs, THREADS // teams), most_blocks)
     totals, squares = (

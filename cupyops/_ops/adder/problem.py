@@ -210,8 +210,7 @@ class Problem(NamedTuple):
             longs(self.out.size),
             *_window_fields(self.y.window),
             *_window_fields(self.x.window),
-            ints(self.images.extent, self.outputs.extent, self.channels.extent, strip.sample),
-            ints(strips, any(axis.extent > 1 for axis in self.groups)),
+            ints(self.images.extent, self.outputs.extent, self.channels.extent, strip.sample, strips),
             divisors(*flat, ceil_div(self.places(self.x), strip.places), self.places(self.y)),
         )
 

@@ -22,6 +22,7 @@ from cupyops._runtime.plan import WARP, Gpu, Kernel, Planner, ceil_div, next_pow
 
 PLACES, WARP_STRIPS, WARPS = 8, 4, 4
 MMA_CYCLES = 6.5  # for one 16 x 8 x 8 product
+BUSY = (0.6, 0.88, 1.0)
 DIRECT_PAIRS = 16  # (filter, channel) pairs in a group, up to which a warp's tile of 128 is too empty
 DIRECT_THREADS = 256
 
@@ -84,7 +85,7 @@ def _best_tile(gpu: Gpu, p: Problem, strip: Strip) -> Tile:
 
     def cost(tile: Tile) -> float:
         count = ceil_div(p.outputs.extent, tile.filters) * ceil_div(p.channels.extent, tile.channels)
-        resident = panels.resident_blocks(gpu, tile.shared(strip, p.itemsize), 3)
+        resident = gpu.resident(tile.shared(strip, p.itemsize), 3)
         return count * tile.stage_cycles(strip) / tile.strips * (1 + 0.6 / resident)
 
     return min((tile for tile in tiles if tile.shared(strip, p.itemsize) <= gpu.shared_per_block), key=cost)
@@ -110,13 +111,15 @@ def _tiled(planner: Planner, p: Problem, eta: float | None) -> None:
     tiles, stages, resident = (
         number(extents)[1],
         ceil_div(strips, tile.strips),
-        panels.resident_blocks(gpu, shared, 3),
+        gpu.resident(shared, 3),
     )
 
     def cycles(splits: int) -> float:
         share = ceil_div(stages, splits)
         instructions = 300 + 100 * tile.m * tile.n * strip.taps + share * tile.stage_cycles(strip)
-        return panels.cycles(gpu, tiles * splits, resident, share, instructions) + split_cycles(p, splits)
+        return panels.cycles(gpu, tiles * splits, resident, share, instructions, BUSY) + split_cycles(
+            p, splits
+        )
 
     splits = min(split_choices(p, stages, tiles, resident * gpu.multiprocessors), key=cycles)
     digits, blocks = number(extents | {"split": splits})
@@ -137,7 +140,7 @@ def _tiled(planner: Planner, p: Problem, eta: float | None) -> None:
             out.dtype,
         )
         planner.launch(
-            Kernel("adder/weight_tiled.cu", name, p.wide, staged=True),
+            Kernel("adder/weight_tiled.cu", name, p.wide),
             blocks,
             panels.THREADS,
             shared,

@@ -25,6 +25,7 @@ from cupyops._runtime.plan import Gpu, Kernel, Planner, ceil_div, next_power_of_
 
 PLACES = (8, 7, 4)  # 7 divides the rows of ImageNet networks
 MAX_ROWS = 16
+BUSY = (0.85, 0.97, 1.0, 1.0)
 
 
 class Tiled(NamedTuple):
@@ -120,8 +121,9 @@ class Tiled(NamedTuple):
         parameters = p.parameters(
             self.strip, [digits[key] for key in order], p.strip_count(self.strip.places)
         )
-        kernel = Kernel("adder/tiled.cu", name, p.wide, staged=True)
-        planner.launch(kernel, blocks, THREADS, self.shared, parameters, out, *p.inputs)
+        kernel = Kernel("adder/tiled.cu", name, p.wide)
+        shared = planner.gpu.padded(self.shared, self.resident + 1)  # a variant may need fewer registers
+        planner.launch(kernel, blocks, THREADS, shared, parameters, out, *p.inputs)
 
 
 def _strip(problem: Problem, term: Term, places: int) -> tuple[Strip, int]:
@@ -142,7 +144,9 @@ def _tilings(gpu: Gpu, p: Problem, term: Term) -> Iterator[Tiled]:
     large = extent > 16 and p.itemsize == 4 and (p.direction != "PHASED" or p.one_phase_works)
     for places in PLACES:
         strip, out_width = _strip(p, term, places)
-        for outputs in (min(extent, 4),) if not large else (8, 4) if places > 4 else (8,):
+        # With one tap, blocks are short, and two alone do not hide each other's wait for anchors.
+        choices = (8,) if places == 4 else (4,) if term.anchored and p.one_tap else (8, 4)
+        for outputs in choices if large else (min(extent, 4),):
             # More lanes share each strip where strips are dear to copy.
             most_lanes = 8 if outputs < 8 or (strip.width == 1 and strip.slots >= strip.taps * 5) else 4
             lanes = min(most_lanes, next_power_of_two(ceil_div(extent, outputs)))
@@ -163,10 +167,10 @@ def timed_tilings(gpu: Gpu, p: Problem, term: Term) -> Iterator[tuple[float, Til
         setup = 400 + tile.strip.places * tile.outputs * (3 if tile.out_width > 1 else 7) * (
             1 + term.anchored
         )
-        resident = panels.resident_blocks(gpu, tile.shared, tile.resident)
+        resident = gpu.resident(tile.shared, tile.resident)
         for splits in split_choices(p, stages, blocks, resident * gpu.multiprocessors):
             share = ceil_div(stages, splits)
             instructions = setup + work * share / max(stages, 1)
             unevenness = instructions / 2 if phases > 1 else 0
-            cycles = panels.cycles(gpu, blocks * splits, resident, share, instructions)
+            cycles = panels.cycles(gpu, blocks * splits, resident, share, instructions, BUSY)
             yield cycles + unevenness + split_cycles(p, splits), tile._replace(splits=splits)

@@ -101,7 +101,7 @@ def _packed(planner: Planner, problem: Problem, formula: Field, arrays: tuple[Op
 
 
 def _tiled(planner: Planner, problem: Problem, formula: Field, arrays: tuple[Operand, ...]) -> None:
-    tile = best_tile(problem._replace(images=1))  # so that a new batch size compiles nothing
+    tile = best_tile(planner.gpu, problem._replace(images=1))  # so that a new batch size compiles nothing
     x_bytes, g_bytes, out_bytes = tile.regions
     parameters = pack(
         formula,
@@ -114,9 +114,10 @@ def _tiled(planner: Planner, problem: Problem, formula: Field, arrays: tuple[Ope
     name = template(
         "lrn_tiled", problem.window, *problem.types, problem.width, tile.run, tile.grain, tile.segments, pitch
     )
+    shared = planner.gpu.padded(sum(tile.regions), tile.most_resident)
     blocks = math.prod(tile.counts) * ceil_div(problem.images, tile.images)
-    kernel = Kernel("lrn/tiled.cu", name, problem.wide, staged=True)
-    planner.launch(kernel, blocks, tile.threads, sum(tile.regions), parameters, *arrays)
+    kernel = Kernel("lrn/tiled.cu", name, problem.wide)
+    planner.launch(kernel, blocks, tile.threads, shared, parameters, *arrays)
 
 
 def _wide(planner: Planner, problem: Problem, formula: Field, arrays: tuple[Operand, ...]) -> None:

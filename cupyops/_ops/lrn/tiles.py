@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cupyops import _dtypes
 from cupyops._arrays import PACK_BYTES
 from cupyops._ops.lrn.problem import Problem
-from cupyops._runtime.plan import WARP, ceil_div, round_up
+from cupyops._runtime.plan import WARP, Gpu, ceil_div, round_up
 
 THREADS = 256
 TILE_BYTES = 63 * 1024  # three or more on an H100's multiprocessor, so that some load while others compute
@@ -57,6 +57,11 @@ class Tile(NamedTuple):
         return round_up(ceil_div(self.items, ceil_div(self.items, THREADS)), WARP)
 
     @property
+    def most_resident(self) -> int:
+        """The blocks that registers allow, at the fewest that the kernel takes."""
+        return 2**16 // (self.threads * (40 if self.problem.gradient else 32))
+
+    @property
     def grain(self) -> int:
         return 0 if self.run == self.problem.channels else math.gcd(self.run, self.problem.channels)
 
@@ -81,7 +86,7 @@ class Tile(NamedTuple):
         out = 0 if self.runs == 1 and p.same_alignment else region(0, x)
         return (region(2 * reach, x), region(reach, g), out) if p.gradient else (region(reach, x), 0, out)
 
-    def cost(self) -> float:
+    def cost(self, gpu: Gpu) -> float:
         """The work for an image, in steps of one thread along the channels."""
         p = self.problem
         halo = (p.before + p.after) * (1.0 if p.gradient else 0.3) if self.grain else 0
@@ -90,8 +95,10 @@ class Tile(NamedTuple):
         # Each long segment has a setup of its own, in every thread.
         segments = (3 if p.gradient else 2) * (self.run + halo) if self.segments == "LONG" else 0
         setup = (12 + 1.5 * segments) * (self.threads + WARP)
-        crowding = 1 + sum(self.regions) / (3 * TILE_BYTES)  # fewer blocks hide less of each other's waits
-        return math.prod(self.counts) / self.images * (work + setup) * crowding
+        # Few blocks, or few threads, hide little of each other's waits.
+        resident = gpu.resident(sum(self.regions), self.most_resident)
+        exposed = 1 + 0.8 / resident + 100 / (resident * self.threads)
+        return math.prod(self.counts) / self.images * (work + setup) * exposed
 
     def _bank_conflicts(self) -> int:
         if self.columns >= WARP:
@@ -124,5 +131,7 @@ def tiles(problem: Problem) -> Iterator[Tile]:
 
 
 @functools.lru_cache(256)
-def best_tile(problem: Problem) -> Tile:
-    return min((tile for tile in tiles(problem) if sum(tile.regions) <= TILE_BYTES), key=Tile.cost)
+def best_tile(gpu: Gpu, problem: Problem) -> Tile:
+    return min(
+        (tile for tile in tiles(problem) if sum(tile.regions) <= TILE_BYTES), key=lambda tile: tile.cost(gpu)
+    )
