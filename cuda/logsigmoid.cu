@@ -16,14 +16,18 @@ template <class... Rest> INLINE float polynomial(float x, float constant, Rest..
 // log1p on [0, 1], with no branch: within 7e-5 relative if ROUGH, or else 1.2 ulp.
 template <bool ROUGH, class C> INLINE C log1p_of_unit(C e) {
     if constexpr (sizeof(C) == 8) return log1p(e);
-    else if constexpr (ROUGH) return e * polynomial(e, 0.9999355f, -0.4967387f, 0.3051512f, -0.1556358f, 0.0404682f);
-    else return e + e * (e * polynomial(e, -0.499999493f, 0.333308697f, -0.249615729f, 0.197080284f, -0.153859571f,
-                                        0.107247114f, -0.0580412447f, 0.0203798674f, -0.00335274939f));
+    else if constexpr (ROUGH)
+        return e * polynomial(e, 0.9999355f, -0.4967387f, 0.3051512f, -0.1556358f, 0.0404682f);
+    else
+        return e +
+               e * (e * polynomial(e, -0.499999493f, 0.333308697f, -0.249615729f, 0.197080284f, -0.153859571f,
+                                   0.107247114f, -0.0580412447f, 0.0203798674f, -0.00335274939f));
 }
 
 template <bool ROUGH> struct LogSigmoid {
     template <class C> static INLINE Results<C> apply(const C*, C x) {
-        return {-(fmax(-x, C(0)) + log1p_of_unit<ROUGH>(decay<ROUGH>(x)))};  // the tail carries a NaN, which fmax drops
+        return {-(fmax(-x, C(0)) +
+                  log1p_of_unit<ROUGH>(decay<ROUGH>(x)))};  // the tail carries a NaN, which fmax drops
     }
 };
 

@@ -8,14 +8,15 @@ constexpr int THREADS = 128;
 enum { Y, STRIP, X_PHASE, OUTPUT, IMAGE, SPLIT };
 
 // ONE_TAP: on both axes, so the loop over channels is the only one, and can keep several loads in flight.
-template <class Term, Direction DIRECTION, class C, class S, bool ONE_TAP, int TEAM, class Source, class Weight,
-          class Extra, class Out>
+template <class Term, Direction DIRECTION, class C, class S, bool ONE_TAP, int TEAM, class Source,
+          class Weight, class Extra, class Out>
 __global__ void __launch_bounds__(THREADS)
-adder_direct(const Problem p, Out* __restrict__ out, const Source* __restrict__ source,
-             const Weight* __restrict__ weight, const Extra* __restrict__ extra) {
+    adder_direct(const Problem p, Out* __restrict__ out, const Source* __restrict__ source,
+                 const Weight* __restrict__ weight, const Extra* __restrict__ extra) {
     const int wanted = blockIdx.x * (THREADS / TEAM) + threadIdx.x / TEAM, member = threadIdx.x % TEAM;
     const int task = least(wanted, p.strips - 1);  // spare threads must still reach the shuffles
-    const int image = p.digits[IMAGE].of(task), output = p.digits[OUTPUT].of(task), out_y = p.digits[Y].of(task);
+    const int image = p.digits[IMAGE].of(task), output = p.digits[OUTPUT].of(task),
+              out_y = p.digits[Y].of(task);
     const int split = ONE_TAP ? p.digits[SPLIT].of(task) : 0;
     const int y_place = DIRECTION == PHASED ? p.y.strides.quotient(out_y) : out_y;
     const int x_place = p.digits[STRIP].of(task) * S::PLACES;
@@ -41,7 +42,9 @@ adder_direct(const Problem p, Out* __restrict__ out, const Source* __restrict__ 
         read_strip(slots, source + (channel * p.source.channel + p.source.of_pixel(0, at_y, at_x)),
                    p.sample * p.source.x, at_x, p.sample, exists && unsigned(at_y) < y.extent ? x.extent : 0);
         read_strip(weights, weight + (channel * p.weight.channel + tap), x.tap_step * p.weight.x, 0, 1,
-                   !exists ? 0 : S::RAGGED ? x.taps - x_tap : S::TAPS);
+                   !exists     ? 0
+                   : S::RAGGED ? x.taps - x_tap
+                               : S::TAPS);
 #pragma unroll
         for (int u = 0; u < S::TAPS; ++u)
             if (!S::RAGGED || x_tap + u < x.taps) add_tap<Term, S>(sums, slots, u, weights[u], anchors);
@@ -59,7 +62,8 @@ adder_direct(const Problem p, Out* __restrict__ out, const Source* __restrict__ 
         // The rest load together too. Zeros add nothing.
         if (channel < end) {
 #pragma unroll
-            for (int i = 0; i < UNROLL - 1; ++i) add_chunk(channel + i * TEAM, 0, 0, channel + i * TEAM < end);
+            for (int i = 0; i < UNROLL - 1; ++i)
+                add_chunk(channel + i * TEAM, 0, 0, channel + i * TEAM < end);
         }
     } else {
         for (int channel = member; channel < p.channels; channel += TEAM)

@@ -1,4 +1,5 @@
-// The last steps of a sum that blocks have shared: adding up their dense partial results, and rescaling by eta.
+// The last steps of a sum that blocks have shared: adding up their dense partial results, and rescaling by
+// eta.
 #include "common/reduce.cuh"
 
 constexpr int THREADS = 256;
@@ -6,12 +7,14 @@ constexpr int THREADS = 256;
 struct alignas(8) Partials {
     int64 size;  // of each, in packs
     int count;
-    int teams;   // the threads that share an element; a power of two
+    int teams;  // the threads that share an element; a power of two
 };
 
-// `out` may be the first partial result. With `squares`, each block also writes the sum of its squared totals.
+// `out` may be the first partial result. With `squares`, each block also writes the sum of its squared
+// totals.
 template <class C, class Out, int V>
-__global__ void __launch_bounds__(THREADS) add_partials(const Partials p, Out* out, const C* partials, double* squares) {
+__global__ void __launch_bounds__(THREADS)
+    add_partials(const Partials p, Out* out, const C* partials, double* squares) {
     const int width = THREADS / p.teams, team = threadIdx.x / width;
     C* shared = shared_memory<C>();
     double square = 0;
@@ -28,7 +31,8 @@ __global__ void __launch_bounds__(THREADS) add_partials(const Partials p, Out* o
             for (int i = team; i < p.count; i += p.teams) add(partials + (i * p.size + pack) * V);
         }
         for (int half = THREADS / 2; half >= width; half /= 2) {
-            if (threadIdx.x >= half && threadIdx.x < 2 * half) Pack<C, V>::of(sum).store(shared + threadIdx.x * V);
+            if (threadIdx.x >= half && threadIdx.x < 2 * half)
+                Pack<C, V>::of(sum).store(shared + threadIdx.x * V);
             __syncthreads();
             if (threadIdx.x < half) add(shared + (threadIdx.x + half) * V);
         }
@@ -52,7 +56,8 @@ struct alignas(8) Rescaling {
 
 template <class C, class Out>
 __global__ void __launch_bounds__(THREADS)
-rescale(const Rescaling p, Out* __restrict__ out, const C* __restrict__ totals, const double* __restrict__ squares) {
+    rescale(const Rescaling p, Out* __restrict__ out, const C* __restrict__ totals,
+            const double* __restrict__ squares) {
     double square = 0;
     for (int i = threadIdx.x; i < p.squares; i += THREADS) square += squares[i];
     const double norm = sqrt(block_sum(square, shared_memory<double>()));

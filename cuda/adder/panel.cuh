@@ -11,7 +11,9 @@ template <class T, bool ACROSS_> struct Stored {
 };
 
 // Its rows are innermost, in aligned packs of four.
-template <class T> struct PackedAcross { using Type = T; };
+template <class T> struct PackedAcross {
+    using Type = T;
+};
 
 // Where a strip lies: slot i is at `offset + i * slot_stride`, and exists if 0 <= start + i * step < extent.
 struct Line {
@@ -32,13 +34,17 @@ template <int V, class C, class T> INLINE void fetch(C* shared, const T* address
 }
 
 // A strip's room in shared memory: whole 16-byte packs, and not a number that keeps strips in the same banks.
-__host__ __device__ constexpr int strip_pitch(int slots) { return round_up(slots, 4) + (round_up(slots, 4) % 16 ? 0 : 4); }
+__host__ __device__ constexpr int strip_pitch(int slots) {
+    return round_up(slots, 4) + (round_up(slots, 4) % 16 ? 0 : 4);
+}
 __host__ __device__ constexpr int row_pitch(int elements) { return round_up(elements, 8) + 4; }
 
 // ROWS x STRIPS x SLOTS elements in shared memory, moved in aligned packs of V slots.
-template <int ROWS, int STRIPS, int SLOTS, int V, int STRIP_PITCH_ = strip_pitch(SLOTS), int SLOT_PITCH = 1> struct Panel {
+template <int ROWS, int STRIPS, int SLOTS, int V, int STRIP_PITCH_ = strip_pitch(SLOTS), int SLOT_PITCH = 1>
+struct Panel {
     static constexpr int STRIP_PITCH = STRIP_PITCH_;
-    static constexpr int ROW_PITCH = row_pitch(SLOT_PITCH == 1 && STRIP_PITCH > 1 ? STRIPS * STRIP_PITCH : SLOTS * SLOT_PITCH);
+    static constexpr int ROW_PITCH =
+        row_pitch(SLOT_PITCH == 1 && STRIP_PITCH > 1 ? STRIPS * STRIP_PITCH : SLOTS * SLOT_PITCH);
     static constexpr int SIZE = ROWS * ROW_PITCH;
     static constexpr int PACKS = SLOTS / V, COLUMNS = STRIPS * PACKS;
 
@@ -65,7 +71,8 @@ template <int ROWS, int STRIPS, int SLOTS, int V, int STRIP_PITCH_ = strip_pitch
                 const Offset offset = line.offset + row * steps.row_stride;
 #pragma unroll
                 for (int slot = 0; slot < SLOTS; slot += V)
-                    visit(row * ROW_PITCH + strip * STRIP_PITCH + slot * SLOT_PITCH, array + (offset + slot * steps.slot_stride),
+                    visit(row * ROW_PITCH + strip * STRIP_PITCH + slot * SLOT_PITCH,
+                          array + (offset + slot * steps.slot_stride),
                           unsigned(line.start + slot * steps.step) < extent);
             } else {
                 const unsigned column = SHARERS == 1 ? item : item % COLUMNS;
@@ -73,11 +80,13 @@ template <int ROWS, int STRIPS, int SLOTS, int V, int STRIP_PITCH_ = strip_pitch
                 const int strip = column / PACKS, slot = column % PACKS * V;
                 const Line line = locate(strip);
                 const bool exists = unsigned(line.start + slot * steps.step) < line.extent;
-                const Offset offset = line.offset + (V > 1 ? slot : slot * steps.slot_stride) + first * steps.row_stride;
+                const Offset offset =
+                    line.offset + (V > 1 ? slot : slot * steps.slot_stride) + first * steps.row_stride;
 #pragma unroll
                 for (int row = 0; row < ROWS / SHARERS; ++row)
                     visit((first + row) * ROW_PITCH + strip * STRIP_PITCH + slot * SLOT_PITCH,
-                          array + (offset + row * steps.row_stride), exists && (steps.whole || row < steps.rows - first));
+                          array + (offset + row * steps.row_stride),
+                          exists && (steps.whole || row < steps.rows - first));
             }
         }
     }
@@ -92,19 +101,22 @@ template <int ROWS, int STRIPS, int SLOTS, int V, int STRIP_PITCH_ = strip_pitch
     template <class Array, class C, class Locate>
     static INLINE void store(typename Array::Type* array, const C* panel, const Steps& steps, Locate locate) {
         for_each<Array::ACROSS>(array, steps, locate, [&](int index, auto* address, bool exists) {
-            Pack<C, V>::load(panel + index).template as<typename Array::Type, C>().store_global(exists, address);
+            Pack<C, V>::load(panel + index)
+                .template as<typename Array::Type, C>()
+                .store_global(exists, address);
         });
     }
 
     // N values from the start of a strip, which has room for whole packs.
     template <class C, int N> static INLINE void read(C (&values)[N], const C* strip) {
 #pragma unroll
-        for (int i = 0; i < N; ++i) values[i] = Pack<C, PACK<C>>::load(strip + i / PACK<C> * PACK<C>)[i % PACK<C>];
+        for (int i = 0; i < N; ++i)
+            values[i] = Pack<C, PACK<C>>::load(strip + i / PACK<C> * PACK<C>)[i % PACK<C>];
     }
 };
 
-// A panel that keeps rows innermost, so that a PackedAcross array arrives in packs. Eight rows of four strips,
-// read element by element, lie in different banks.
+// A panel that keeps rows innermost, so that a PackedAcross array arrives in packs. Eight rows of four
+// strips, read element by element, lie in different banks.
 template <int ROWS, int STRIPS, int SLOTS> struct CrossedPanel {
     static constexpr int ROW_PITCH = 1, STRIP_PITCH = SLOTS * ROWS + 8, SIZE = STRIPS * STRIP_PITCH;
 
@@ -120,7 +132,8 @@ template <int ROWS, int STRIPS, int SLOTS> struct CrossedPanel {
         for (int i = 0; i < SLOTS; i += SHARERS) {
             const int slot = first + i;
             if (i + SHARERS <= SLOTS || slot < SLOTS)
-                fetch<4>(panel + strip * STRIP_PITCH + slot * ROWS + row, array + (line.offset + row + slot * steps.slot_stride),
+                fetch<4>(panel + strip * STRIP_PITCH + slot * ROWS + row,
+                         array + (line.offset + row + slot * steps.slot_stride),
                          unsigned(line.start + slot * steps.step) < extent);
         }
     }
@@ -131,7 +144,9 @@ template <int ROWS, int STRIPS, int SLOTS> struct CrossedPanel {
     }
 };
 
-template <class Array, int ROWS, int STRIPS, int SLOTS, int V> struct PanelOf { using Type = Panel<ROWS, STRIPS, SLOTS, V>; };
+template <class Array, int ROWS, int STRIPS, int SLOTS, int V> struct PanelOf {
+    using Type = Panel<ROWS, STRIPS, SLOTS, V>;
+};
 template <class T, int ROWS, int STRIPS, int SLOTS> struct PanelOf<PackedAcross<T>, ROWS, STRIPS, SLOTS, 1> {
     using Type = CrossedPanel<ROWS, STRIPS, SLOTS>;
 };

@@ -13,13 +13,16 @@ constexpr int GROUP_AXES = 3;
 struct Strides {
     Offset group[GROUP_AXES], image, output, channel, y, x;
 
-    INLINE Offset of_pixel(int at_image, int at_y, int at_x) const { return at_image * image + at_y * y + at_x * x; }
+    INLINE Offset of_pixel(int at_image, int at_y, int at_x) const {
+        return at_image * image + at_y * y + at_x * x;
+    }
 };
 
 // Tap t of the convolution's output o reads its pixel o * stride - padding + t * dilation.
 struct Window {
     int pixels, outputs, taps, stride, dilation, padding;
-    int output_period;  // it and tap_period are the dilation and the stride, over their greatest common divisor
+    int output_period;  // it and tap_period are the dilation and the stride, over their greatest common
+                        // divisor
     Divisor<> tap_period, strides;
 };
 
@@ -68,23 +71,32 @@ struct Walk {
 };
 
 template <Direction DIRECTION> INLINE Walk walk(const Window& w, int phase) {
-    if constexpr (DIRECTION == FORWARD) return {0, 1, w.outputs, -w.padding, w.stride, w.dilation, w.pixels, 0, 1, w.taps};
+    if constexpr (DIRECTION == FORWARD)
+        return {0, 1, w.outputs, -w.padding, w.stride, w.dilation, w.pixels, 0, 1, w.taps};
 
     // Taps go from last to first, so that the source is read upwards.
     int tap = w.taps - 1;
     const auto origin = [&] { return phase + w.padding - tap * w.dilation; };  // times the stride
-    if constexpr (DIRECTION == BACKWARD) return {0, 1, w.pixels, origin(), 1, w.dilation, w.outputs, tap, -1, w.taps};
+    if constexpr (DIRECTION == BACKWARD)
+        return {0, 1, w.pixels, origin(), 1, w.dilation, w.outputs, tap, -1, w.taps};
     const int period = w.tap_period.value, stop = greatest(tap - period, -1);
     int whole = 0;
     for (; tap > stop; --tap)
         if (whole = greatest(origin(), -origin()); w.strides.take(whole) == 0) break;
-    return {phase, w.stride, w.strides.quotient(w.pixels - phase + w.stride - 1),
-            origin() < 0 ? -whole : whole, 1, w.output_period, w.outputs,
-            tap, -period, tap > stop ? w.tap_period.quotient(tap) + 1 : 0};
+    return {phase,
+            w.stride,
+            w.strides.quotient(w.pixels - phase + w.stride - 1),
+            origin() < 0 ? -whole : whole,
+            1,
+            w.output_period,
+            w.outputs,
+            tap,
+            -period,
+            tap > stop ? w.tap_period.quotient(tap) + 1 : 0};
 }
 
-// PLACES outputs and TAPS taps at a time. Place m and tap u meet slot SHIFT + m * ADVANCE + u * SPACING of the
-// loaded source, which comes in packs of V. RAGGED: a window's last chunk may have fewer taps.
+// PLACES outputs and TAPS taps at a time. Place m and tap u meet slot SHIFT + m * ADVANCE + u * SPACING of
+// the loaded source, which comes in packs of V. RAGGED: a window's last chunk may have fewer taps.
 template <int PLACES_, int TAPS_, int ADVANCE, int SPACING, int V_, int SHIFT_, bool RAGGED_> struct Strip {
     static constexpr int PLACES = PLACES_, TAPS = TAPS_, V = V_, SHIFT = SHIFT_;
     static constexpr bool RAGGED = RAGGED_;
@@ -99,13 +111,17 @@ template <int PLACES_, int TAPS_, int ADVANCE, int SPACING, int V_, int SHIFT_, 
 template <int SIGN_> struct Distance {
     static constexpr int SIGN = SIGN_, INSTRUCTIONS = 2;
     static constexpr bool ANCHOR = false;
-    template <class C> static INLINE C add(C sum, C source, C weight, C) { return sum + fabs(source - weight); }
+    template <class C> static INLINE C add(C sum, C source, C weight, C) {
+        return sum + fabs(source - weight);
+    }
 };
 
 struct ClippedPull {
     static constexpr int SIGN = 1, INSTRUCTIONS = 3;
     static constexpr bool ANCHOR = true;
-    template <class C> static INLINE C add(C sum, C g, C weight, C x) { return sum + g * clip_to_unit(weight - x); }
+    template <class C> static INLINE C add(C sum, C g, C weight, C x) {
+        return sum + g * clip_to_unit(weight - x);
+    }
 };
 
 struct SignedPush {
@@ -119,18 +135,22 @@ struct SignedPush {
 
 // The inner loop: one tap of one weight against a strip.
 template <class Term, class S, class C, int SLOTS>
-INLINE void add_tap(C (&sums)[S::PLACES], const C (&source)[SLOTS], int tap, C weight, const C (&anchors)[S::PLACES]) {
+INLINE void add_tap(C (&sums)[S::PLACES], const C (&source)[SLOTS], int tap, C weight,
+                    const C (&anchors)[S::PLACES]) {
 #pragma unroll
-    for (int m = 0; m < S::PLACES; ++m) sums[m] = Term::add(sums[m], source[S::slot(m, tap)], weight, anchors[m]);
+    for (int m = 0; m < S::PLACES; ++m)
+        sums[m] = Term::add(sums[m], source[S::slot(m, tap)], weight, anchors[m]);
 }
 
 // N values from global memory, `stride` apart, in aligned packs of V. Value i exists if
 // 0 <= start + i * step < extent, or else is 0.
 template <int V = 1, class C, int N, class T>
-INLINE void read_strip(C (&values)[N], const T* address, Offset stride, int start, int step, unsigned extent) {
+INLINE void read_strip(C (&values)[N], const T* address, Offset stride, int start, int step,
+                       unsigned extent) {
 #pragma unroll
     for (int i = 0; i < N; i += V) {
-        const auto pack = Pack<T, V>::load_if(unsigned(start + i * step) < extent, address + (V > 1 ? i : i * stride));
+        const auto pack =
+            Pack<T, V>::load_if(unsigned(start + i * step) < extent, address + (V > 1 ? i : i * stride));
 #pragma unroll
         for (int v = 0; v < V; ++v) values[i + v] = convert<C>(pack[v]);
     }

@@ -1,12 +1,12 @@
 // The problem of adder/problem.cuh, tiled like a matrix product.
 //
 // A thread holds the sums of one strip for OUTPUTS outputs, and LANES threads share a strip. A stage is ROWS
-// channels at one y tap and one chunk of x taps; it is copied to shared memory while the one before is summed.
+// channels at one y tap and one chunk of x taps; it is copied to shared memory while the one before is
+// summed.
 #include "adder/panel.cuh"
 #include "adder/problem.cuh"
 
 enum { OUTPUT_TILE, STRIP_TILE, SPLIT, X_PHASE, Y_PHASE };
-constexpr int LOOP_INSTRUCTIONS = 1200;  // the unrolled inner loop must stay in the instruction cache
 
 struct alignas(16) Origin {
     Offset offset;
@@ -14,12 +14,14 @@ struct alignas(16) Origin {
 };
 
 // RESIDENT blocks share a multiprocessor's registers.
-// OUT_V: the result and the anchor move in packs of this many places. WHOLE: no stage or tile of outputs is partial.
-template <class Term, Direction DIRECTION, class C, class S, int OUTPUTS, int LANES, int ROWS, int OUT_V, bool WHOLE, int RESIDENT,
-          class Source, class Weight, class Extra, class Out>
+// OUT_V: the result and the anchor move in packs of this many places. WHOLE: no stage or tile of outputs is
+// partial.
+template <class Term, Direction DIRECTION, class C, class S, int OUTPUTS, int LANES, int ROWS, int OUT_V,
+          bool WHOLE, int RESIDENT, class Source, class Weight, class Extra, class Out>
 __global__ void __launch_bounds__(THREADS, RESIDENT)
-adder_tiled(const Problem p, typename Out::Type* __restrict__ out, const typename Source::Type* __restrict__ source,
-            const typename Weight::Type* __restrict__ weight, const Extra* __restrict__ extra) {
+    adder_tiled(const Problem p, typename Out::Type* __restrict__ out,
+                const typename Source::Type* __restrict__ source,
+                const typename Weight::Type* __restrict__ weight, const Extra* __restrict__ extra) {
     constexpr int STRIPS = THREADS / LANES, TILE_OUTPUTS = round_up(OUTPUTS, 4) * LANES;
     using Sources = Panel<ROWS, STRIPS, S::SLOTS, S::V>;
     using Weights = Panel<ROWS, TILE_OUTPUTS, S::TAPS, 1, 1, TILE_OUTPUTS>;
@@ -28,9 +30,12 @@ adder_tiled(const Problem p, typename Out::Type* __restrict__ out, const typenam
     Origin* origins = shared_memory<Origin>();
     C* panels = reinterpret_cast<C*>(origins + STRIPS);
 
-    const int block = blockIdx.x, split = p.digits[SPLIT].of(block), strip_tile = p.digits[STRIP_TILE].of(block);
-    const int first_output = p.digits[OUTPUT_TILE].of(block) * TILE_OUTPUTS, outputs = p.outputs - first_output;
-    // Phases differ in work. Starting from that of the first tap, which has the most, evens out the last wave.
+    const int block = blockIdx.x, split = p.digits[SPLIT].of(block),
+              strip_tile = p.digits[STRIP_TILE].of(block);
+    const int first_output = p.digits[OUTPUT_TILE].of(block) * TILE_OUTPUTS,
+              outputs = p.outputs - first_output;
+    // Phases differ in work. Starting from that of the first tap, which has the most, evens out the last
+    // wave.
     const auto phase = [&](int digit, const Window& window) {
         int padding = window.padding;
         const Divisor<>& phases = p.digits[digit].extent;
@@ -44,7 +49,10 @@ adder_tiled(const Problem p, typename Out::Type* __restrict__ out, const typenam
     out += p.group_offset(p.out, block) + first_output * p.out.output + split * p.split_stride;
     if (extra) extra += p.group_offset(p.extra, block) + first_output * p.extra.output;
 
-    struct Place { int image, y, x; bool exists; };
+    struct Place {
+        int image, y, x;
+        bool exists;
+    };
     const auto place = [&](int strip) {
         strip += strip_tile * STRIPS;
         int image = least(strip, p.strips - 1);
@@ -55,7 +63,8 @@ adder_tiled(const Problem p, typename Out::Type* __restrict__ out, const typenam
     const auto result_lines = [&](const Strides& strides, const Walk& y, const Walk& x) {
         return [&](int strip) {
             const Place at = place(strip);
-            const Offset offset = strides.of_pixel(at.image, y.first + at.y * y.step, x.first + at.x * x.step);
+            const Offset offset =
+                strides.of_pixel(at.image, y.first + at.y * y.step, x.first + at.x * x.step);
             return Line{offset, at.x, at.exists && at.y < y.count ? x.count : 0};
         };
     };
@@ -69,10 +78,13 @@ adder_tiled(const Problem p, typename Out::Type* __restrict__ out, const typenam
     // A thread's outputs come in fours, so that the lanes of a strip read adjacent packs of weights.
     const int lane = threadIdx.x % LANES, strip = threadIdx.x / LANES;
     const auto output = [&](int n) { return n / 4 * 4 * LANES + 4 * lane + n % 4; };
-    const auto own_results = [&](int n) { return panels + output(n) * Results::ROW_PITCH + strip * Results::STRIP_PITCH; };
+    const auto own_results = [&](int n) {
+        return panels + output(n) * Results::ROW_PITCH + strip * Results::STRIP_PITCH;
+    };
 
     const int chunks = ceil_div(x.taps, S::TAPS), stages = ceil_div(p.channels, ROWS) * y.taps * chunks;
-    const int share = p.digits[SPLIT].share(stages), begin = split * share, count = least(share, stages - begin);
+    const int share = p.digits[SPLIT].share(stages), begin = split * share,
+              count = least(share, stages - begin);
 
     C sums[OUTPUTS][S::PLACES] = {}, anchors[OUTPUTS][S::PLACES] = {};
     if (count > 0) {
@@ -80,11 +92,14 @@ adder_tiled(const Problem p, typename Out::Type* __restrict__ out, const typenam
             const Line line = result_lines(p.extra, y, x)(strip);
 #pragma unroll
             for (int n = 0; n < OUTPUTS; ++n)
-                read_strip<OUT_V>(anchors[n], extra + (line.offset + output(n) * p.extra.output), x.step * p.extra.x, line.start, 1,
+                read_strip<OUT_V>(anchors[n], extra + (line.offset + output(n) * p.extra.output),
+                                  x.step * p.extra.x, line.start, 1,
                                   WHOLE || output(n) < outputs ? line.extent : 0);
         }
         int x_tap = 0, y_tap = 0, channel = 0, rows = 0, taps = 0;
-        if (begin > 0) x_tap = begin % chunks * S::TAPS, y_tap = begin / chunks % y.taps, channel = begin / chunks / y.taps * ROWS;
+        if (begin > 0)
+            x_tap = begin % chunks * S::TAPS, y_tap = begin / chunks % y.taps,
+            channel = begin / chunks / y.taps * ROWS;
         for (int stage = 0; stage <= count; ++stage) {
             finish_copies();
             const int loaded_rows = WHOLE ? ROWS : rows, loaded_taps = taps;
@@ -93,17 +108,24 @@ adder_tiled(const Problem p, typename Out::Type* __restrict__ out, const typenam
                 rows = WHOLE ? ROWS : least(ROWS, p.channels - channel), taps = x.taps - x_tap;
                 const int down = y_tap * y.spacing, across = x_tap * x.spacing;
                 const Offset moved = channel * p.source.channel + p.source.of_pixel(0, down, across);
-                const Offset corner = channel * p.weight.channel + p.weight.of_pixel(0, y.tap + y_tap * y.tap_step, x.tap + x_tap * x.tap_step);
+                const Offset corner =
+                    channel * p.weight.channel +
+                    p.weight.of_pixel(0, y.tap + y_tap * y.tap_step, x.tap + x_tap * x.tap_step);
                 Sources::template load<Source>(
-                    next, source,
-                    Steps{p.source.channel, p.sample * p.source.x, p.sample, rows, WHOLE}, [&](int strip) {
+                    next, source, Steps{p.source.channel, p.sample * p.source.x, p.sample, rows, WHOLE},
+                    [&](int strip) {
                         const Origin at = origins[strip];
-                        return Line{at.offset + moved, at.x + across, unsigned(at.y + down) < y.extent ? x.extent : 0};
+                        return Line{at.offset + moved, at.x + across,
+                                    unsigned(at.y + down) < y.extent ? x.extent : 0};
                     });
                 Weights::template load<Weight>(
                     next + Sources::SIZE, weight,
-                    Steps{p.weight.channel, x.tap_step * p.weight.x, 1, rows, WHOLE},
-                    [&](int n) { return Line{corner + n * p.weight.output, 0, !WHOLE && n >= outputs ? 0 : S::RAGGED ? taps : S::TAPS}; });
+                    Steps{p.weight.channel, x.tap_step * p.weight.x, 1, rows, WHOLE}, [&](int n) {
+                        return Line{corner + n * p.weight.output, 0,
+                                    !WHOLE && n >= outputs ? 0
+                                    : S::RAGGED            ? taps
+                                                           : S::TAPS};
+                    });
                 if ((x_tap += S::TAPS) >= x.taps) x_tap = 0, ++y_tap;
                 if (y_tap == y.taps) y_tap = 0, channel += ROWS;
             }
@@ -112,10 +134,18 @@ adder_tiled(const Problem p, typename Out::Type* __restrict__ out, const typenam
             const C* loaded = panels + (stage + 1) % 2 * STAGE;
             const C* source_row = loaded + strip * Sources::STRIP_PITCH;
             const C* weight_row = loaded + Sources::SIZE + output(0);
+            // The unrolled loop must stay in the instruction cache, beside the longer copy code of narrow
+            // tiles.
+            constexpr int LOOP_INSTRUCTIONS = LANES < 8 ? 1200 : 1600;
             constexpr int FITTING = LOOP_INSTRUCTIONS / (OUTPUTS * S::PLACES * S::TAPS * Term::INSTRUCTIONS);
-            constexpr int UNROLL = least(ROWS, FITTING >= 16 ? 16 : FITTING >= 8 ? 8 : FITTING >= 4 ? 4 : FITTING >= 2 ? 2 : 1);
+            constexpr int UNROLL = least(ROWS, FITTING >= 16  ? 16
+                                               : FITTING >= 8 ? 8
+                                               : FITTING >= 4 ? 4
+                                               : FITTING >= 2 ? 2
+                                                              : 1);
 #pragma unroll UNROLL
-            for (int row = 0; row < loaded_rows; ++row, source_row += Sources::ROW_PITCH, weight_row += Weights::ROW_PITCH) {
+            for (int row = 0; row < loaded_rows;
+                 ++row, source_row += Sources::ROW_PITCH, weight_row += Weights::ROW_PITCH) {
                 C slots[S::SLOTS];
                 Sources::read(slots, source_row);
 #pragma unroll
@@ -126,7 +156,8 @@ adder_tiled(const Problem p, typename Out::Type* __restrict__ out, const typenam
                         C weights[4];
                         Weights::read(weights, weight_row + tap * TILE_OUTPUTS + n * LANES);
 #pragma unroll
-                        for (int i = 0; i < least(4, OUTPUTS); ++i) add_tap<Term, S>(sums[n + i], slots, tap, weights[i], anchors[n + i]);
+                        for (int i = 0; i < least(4, OUTPUTS); ++i)
+                            add_tap<Term, S>(sums[n + i], slots, tap, weights[i], anchors[n + i]);
                     }
                 }
             }
@@ -139,7 +170,8 @@ adder_tiled(const Problem p, typename Out::Type* __restrict__ out, const typenam
         const bool biased = !Term::ANCHOR && extra && split == 0 && output(n) < outputs;
         const C bias = read_if<C>(biased, extra + output(n) * p.extra.output);
 #pragma unroll
-        for (int m = 0; m < S::PLACES; ++m) sums[n][m] = Term::ANCHOR ? sums[n][m] : bias + Term::SIGN * sums[n][m];
+        for (int m = 0; m < S::PLACES; ++m)
+            sums[n][m] = Term::ANCHOR ? sums[n][m] : bias + Term::SIGN * sums[n][m];
         write_packs(own_results(n), sums[n]);
     }
     __syncthreads();
@@ -151,7 +183,10 @@ adder_tiled(const Problem p, typename Out::Type* __restrict__ out, const typenam
         for (int y_phase = 0; alone && y_phase < least(p.y.stride, p.y.pixels); ++y_phase)
             for (int x_phase = y_phase == 0; x_phase < least(p.x.stride, p.x.pixels); ++x_phase)
                 Results::template for_each<Out::ACROSS>(
-                    out, result_steps, result_lines(p.out, walk<PHASED>(p.y, y_phase), walk<PHASED>(p.x, x_phase)),
-                    [](int, auto* address, bool exists) { Pack<typename Out::Type, 1>{}.store_global(exists, address); });
+                    out, result_steps,
+                    result_lines(p.out, walk<PHASED>(p.y, y_phase), walk<PHASED>(p.x, x_phase)),
+                    [](int, auto* address, bool exists) {
+                        Pack<typename Out::Type, 1>{}.store_global(exists, address);
+                    });
     }
 }

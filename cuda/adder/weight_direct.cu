@@ -1,8 +1,8 @@
 // The weight gradient of layers with few channels in a group, such as depthwise ones; the arrays are those of
 // adder/weight_tiled.cu.
 //
-// A thread holds Y_TAPS x S::TAPS taps of one (filter, channel) pair. A block takes LANES pairs, more than one
-// where channels are innermost, and its other threads divide a share of the strips among them.
+// A thread holds Y_TAPS x S::TAPS taps of one (filter, channel) pair. A block takes LANES pairs, more than
+// one where channels are innermost, and its other threads divide a share of the strips among them.
 #include "adder/problem.cuh"
 #include "common/reduce.cuh"
 
@@ -11,20 +11,23 @@ enum { CHANNEL, FILTER, X_CHUNK, Y_CHUNK, PAIR_TILE, SPLIT };
 
 template <class C, class S, int Y_TAPS, int LANES, class X, class Weight, class G, class Out>
 __global__ void __launch_bounds__(THREADS)
-adder_weight_direct(const Problem p, Out* __restrict__ out, const X* __restrict__ x, const Weight* __restrict__ weight,
-                    const G* __restrict__ g) {
+    adder_weight_direct(const Problem p, Out* __restrict__ out, const X* __restrict__ x,
+                        const Weight* __restrict__ weight, const G* __restrict__ g) {
     constexpr int WORKERS = THREADS / LANES, TAPS = Y_TAPS * S::TAPS;
-    const int block = blockIdx.x, split = p.digits[SPLIT].of(block), lane = threadIdx.x % LANES, worker = threadIdx.x / LANES;
+    const int block = blockIdx.x, split = p.digits[SPLIT].of(block), lane = threadIdx.x % LANES,
+              worker = threadIdx.x / LANES;
     const int y_tap = p.digits[Y_CHUNK].of(block) * Y_TAPS, x_tap = p.digits[X_CHUNK].of(block) * S::TAPS;
     // The groups, filters and channels are digits of the pair, and the first group axis is its highest.
     const int pair = p.digits[PAIR_TILE].of(block) * LANES + lane;
     const bool exists = p.groups[0].below.quotient(pair) < p.groups[0].extent.value;
     const auto own = [&](const Strides& strides) {
-        return p.group_offset(strides, pair) + p.digits[FILTER].of(pair) * strides.output + p.digits[CHANNEL].of(pair) * strides.channel;
+        return p.group_offset(strides, pair) + p.digits[FILTER].of(pair) * strides.output +
+               p.digits[CHANNEL].of(pair) * strides.channel;
     };
     x += own(p.source), g += own(p.extra);
 
-    const int share = p.digits[SPLIT].share(p.strips), end = exists ? least(share, p.strips - split * share) : 0;
+    const int share = p.digits[SPLIT].share(p.strips),
+              end = exists ? least(share, p.strips - split * share) : 0;
     C sums[TAPS + 1] = {};  // the last is sum(g)
     for (int strip = worker; strip < end; strip += WORKERS) {
         int image = split * share + strip;
@@ -62,6 +65,7 @@ adder_weight_direct(const Problem p, Out* __restrict__ out, const X* __restrict_
         for (int warp = 0; warp < WARPS; ++warp)
             product += totals[(tap * WARPS + warp) * LANES], g_sum += totals[(TAPS * WARPS + warp) * LANES];
         const C w = convert<C>(weight[own(p.weight) + p.weight.of_pixel(0, at_y, at_x)]);
-        write_if(true, out + own(p.out) + p.out.of_pixel(0, at_y, at_x) + split * p.split_stride, product - w * g_sum);
+        write_if(true, out + own(p.out) + p.out.of_pixel(0, at_y, at_x) + split * p.split_stride,
+                 product - w * g_sum);
     }
 }

@@ -2,8 +2,12 @@
 #pragma once
 #include "common/ptx.cuh"
 
-struct float16 { unsigned short bits; };
-struct bfloat16 { unsigned short bits; };
+struct float16 {
+    unsigned short bits;
+};
+struct bfloat16 {
+    unsigned short bits;
+};
 using float32 = float;
 using float64 = double;
 using int8 = signed char;

@@ -5,11 +5,21 @@
 template <class T> constexpr int PACK = 16 / sizeof(T);
 
 template <int BYTES> struct Moved;
-template <> struct Moved<1> { using Type = uint8; };
-template <> struct Moved<2> { using Type = uint16; };
-template <> struct Moved<4> { using Type = uint32; };
-template <> struct Moved<8> { using Type = uint2; };
-template <> struct Moved<16> { using Type = uint4; };
+template <> struct Moved<1> {
+    using Type = uint8;
+};
+template <> struct Moved<2> {
+    using Type = uint16;
+};
+template <> struct Moved<4> {
+    using Type = uint32;
+};
+template <> struct Moved<8> {
+    using Type = uint2;
+};
+template <> struct Moved<16> {
+    using Type = uint4;
+};
 
 // It holds whole registers, because unpacking right after a load would wait for that load.
 template <class T, int N> struct Pack {
@@ -38,11 +48,15 @@ template <class T, int N> struct Pack {
     }
 
     INLINE void store(T* address) const { *reinterpret_cast<Bits*>(address) = bits(); }
-    INLINE void store_global(bool valid, T* address) const { store_global_if(valid, reinterpret_cast<Bits*>(address), bits()); }
+    INLINE void store_global(bool valid, T* address) const {
+        store_global_if(valid, reinterpret_cast<Bits*>(address), bits());
+    }
 
     INLINE T operator[](int i) const {
         if constexpr (sizeof(T) == 8) return from_bits<T>(uint64(words[2 * i + 1]) << 32 | words[2 * i]);
-        else return from_bits<T>(typename Moved<sizeof(T)>::Type(words[i * sizeof(T) / 4] >> i * sizeof(T) % 4 * 8));
+        else
+            return from_bits<T>(
+                typename Moved<sizeof(T)>::Type(words[i * sizeof(T) / 4] >> i * sizeof(T) % 4 * 8));
     }
 
     // The N values from `values`, rounded to T, which is a float type.

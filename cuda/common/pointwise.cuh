@@ -24,7 +24,9 @@ template <class T, int SLOT_, Access ACCESS_, bool FLAT_> struct Operand {
     static constexpr bool FLAT = FLAT_;
 };
 
-template <class C> struct Results { C first, second; };
+template <class C> struct Results {
+    C first, second;
+};
 
 template <class C, int RANK, int OPERANDS> struct alignas(8) Elements {
     C settings[4];
@@ -38,7 +40,8 @@ template <class C, int RANK, int OPERANDS> struct alignas(8) Elements {
         if constexpr (O::FLAT) return element;
         Offset sum = 0;
 #pragma unroll
-        for (int axis = RANK - 1; axis > 0; --axis) sum += extents[axis].take(element) * strides[O::SLOT][axis];
+        for (int axis = RANK - 1; axis > 0; --axis)
+            sum += extents[axis].take(element) * strides[O::SLOT][axis];
         return sum + element * strides[O::SLOT][0];
     }
 };
@@ -71,12 +74,14 @@ template <class Op, class C, int V, int UNROLL, class Parameters> struct Share {
     }
 
     template <class O, class T> INLINE void store(T* array, int u, const C* values) const {
-        if constexpr (O::ACCESS == PACKED) Pack<T, V>::of(values).store(array + p.template offset<O>(element(u)));
+        if constexpr (O::ACCESS == PACKED)
+            Pack<T, V>::of(values).store(array + p.template offset<O>(element(u)));
     }
 
     // Stores the results, and returns the sum of the first.
     template <class First, class Second, class... In>
-    INLINE C compute(typename First::Type* first, typename Second::Type* second, const Loaded<In>&... inputs) const {
+    INLINE C compute(typename First::Type* first, typename Second::Type* second,
+                     const Loaded<In>&... inputs) const {
         C sum = 0;
 #pragma unroll
         for (int u = 0; u < UNROLL; ++u) {
@@ -97,8 +102,8 @@ template <class Op, class C, int V, int UNROLL, class Parameters> struct Share {
 
 template <class Op, class C, int RANK, int V, int UNROLL, class First, class Second, class... In>
 __global__ void __launch_bounds__(POINTWISE_THREADS)
-pointwise(const Elements<C, RANK, 2 + sizeof...(In)> p, typename First::Type* first,
-          typename Second::Type* second, const typename In::Type*... inputs) {
+    pointwise(const Elements<C, RANK, 2 + sizeof...(In)> p, typename First::Type* first,
+              typename Second::Type* second, const typename In::Type*... inputs) {
     using Parameters = Elements<C, RANK, 2 + sizeof...(In)>;
     const Offset packed = p.size & ~Offset(V - 1);
     double total = 0;
@@ -106,7 +111,8 @@ pointwise(const Elements<C, RANK, 2 + sizeof...(In)> p, typename First::Type* fi
     // Only a sum has fewer blocks than tiles.
     Offset tile = blockIdx.x * p.tile;
     do {
-        const Share<Op, C, V, UNROLL, Parameters> share{p, tile + Offset(threadIdx.x * V), least(tile + p.tile, packed)};
+        const Share<Op, C, V, UNROLL, Parameters> share{p, tile + Offset(threadIdx.x * V),
+                                                        least(tile + p.tile, packed)};
         total += share.template compute<First, Second>(first, second, share.template load<In>(inputs)...);
         tile += gridDim.x * p.tile;
     } while (First::ACCESS == SUMMED && tile < packed);

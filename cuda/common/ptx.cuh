@@ -38,11 +38,11 @@ template <bool BFLOAT> INLINE unsigned round_pair(float low, float high) {
 
 // One instruction each, good to about 2**-22. The double forms are exact.
 #if ARCHITECTURE
-#define APPROXIMATE(name, instruction, plain)                            \
-    INLINE float name(float x) {                                         \
-        asm(instruction ".approx.ftz.f32 %0, %0;" : "+f"(x));            \
-        return x;                                                        \
-    }                                                                    \
+#define APPROXIMATE(name, instruction, plain)                 \
+    INLINE float name(float x) {                              \
+        asm(instruction ".approx.ftz.f32 %0, %0;" : "+f"(x)); \
+        return x;                                             \
+    }                                                         \
     INLINE double name(double x) { return plain; }
 #else
 #define APPROXIMATE(name, instruction, plain) \
@@ -67,8 +67,9 @@ template <class C> INLINE C clip_to_unit(C x) {
 template <class Bits> INLINE void copy_bits_async(Bits* shared, const Bits* global, bool valid) {
 #if ARCHITECTURE >= 80
     // Through the L1 cache: copies that bypass it fetch sectors twice unless both sides are aligned alike.
-    asm volatile("{ .reg .pred p; setp.eq.u32 p, %2, 0; cp.async.ca.shared.global [%0], [%1], %3, p; }"
-                 :: "r"(unsigned(__cvta_generic_to_shared(shared))), "l"(global), "r"(unsigned(valid)), "n"(sizeof(Bits)));
+    asm volatile("{ .reg .pred p; setp.eq.u32 p, %2, 0; cp.async.ca.shared.global [%0], [%1], %3, p; }" ::"r"(
+                     unsigned(__cvta_generic_to_shared(shared))),
+                 "l"(global), "r"(unsigned(valid)), "n"(sizeof(Bits)));
 #elif ARCHITECTURE
     *shared = valid ? *global : Bits{};
 #else
@@ -91,7 +92,8 @@ INLINE void finish_copies() {
 // Plans ask for it from sm_80 up.
 INLINE void multiply_tf32(float (&d)[4], const float (&a)[4], const float (&b)[2]) {
 #if ARCHITECTURE >= 80
-    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
+        "{%0,%1,%2,%3};"
         : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
         : "r"(__float_as_uint(a[0])), "r"(__float_as_uint(a[1])), "r"(__float_as_uint(a[2])),
           "r"(__float_as_uint(a[3])), "r"(__float_as_uint(b[0])), "r"(__float_as_uint(b[1])));
@@ -110,11 +112,14 @@ template <class T> INLINE T* shared_memory() {
     return reinterpret_cast<T*>(shared_bytes);
 }
 
-// A shared address `count` steps of `bytes` on. Hidden from the optimiser, it takes one instruction, not three.
+// A shared address `count` steps of `bytes` on. Hidden from the optimiser, it takes one instruction, not
+// three.
 template <class T> INLINE T* step_shared(T* address, int count, int bytes) {
 #if ARCHITECTURE
     unsigned moved;
-    asm("mad.lo.s32 %0, %1, %2, %3;" : "=r"(moved) : "r"(count), "r"(bytes), "r"(unsigned(__cvta_generic_to_shared(address))));
+    asm("mad.lo.s32 %0, %1, %2, %3;"
+        : "=r"(moved)
+        : "r"(count), "r"(bytes), "r"(unsigned(__cvta_generic_to_shared(address))));
     return static_cast<T*>(__cvta_shared_to_generic(moved));
 #else
     return address + count * bytes / int(sizeof(T));
@@ -124,9 +129,12 @@ template <class T> INLINE T* step_shared(T* address, int count, int bytes) {
 // Left to itself, the compiler branches around such a store, and may split a wide one into words.
 template <class Bits> INLINE void store_global_if(bool valid, Bits* address, Bits bits) {
 #if ARCHITECTURE
-#define STORE(type, values, ...) \
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global." type " [%1], " values "; }" :: "r"(unsigned(valid)), "l"(address), __VA_ARGS__)
-    if constexpr (sizeof(Bits) == 16) STORE("v4.b32", "{%2, %3, %4, %5}", "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w));
+#define STORE(type, values, ...)                                                             \
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global." type " [%1], " values \
+                 "; }" ::"r"(unsigned(valid)),                                               \
+                 "l"(address), __VA_ARGS__)
+    if constexpr (sizeof(Bits) == 16)
+        STORE("v4.b32", "{%2, %3, %4, %5}", "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w));
     else if constexpr (sizeof(Bits) == 8) STORE("v2.b32", "{%2, %3}", "r"(bits.x), "r"(bits.y));
     else if constexpr (sizeof(Bits) == 4) STORE("b32", "%2", "r"(bits));
     else STORE("b16", "%2", "h"(bits));

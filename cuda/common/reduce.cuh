@@ -4,7 +4,8 @@
 
 // Over the lanes that are equal modulo `period`, within groups of `width`. Every lane gets the sum.
 template <class C> INLINE C warp_sum(C value, int period = 1, int width = WARP) {
-    for (int distance = width / 2; distance >= period; distance /= 2) value += __shfl_xor_sync(~0u, value, distance);
+    for (int distance = width / 2; distance >= period; distance /= 2)
+        value += __shfl_xor_sync(~0u, value, distance);
     return value;
 }
 

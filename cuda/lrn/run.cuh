@@ -18,7 +18,7 @@ template <class C, int SIZE> struct SlidingSum {
     }
 };
 
-template <int BEFORE, int AFTER, bool GRADIENT_> struct Window {
+template <int BEFORE, int AFTER, bool GRADIENT_, bool SPLIT> struct Window {
     static constexpr bool GRADIENT = GRADIENT_;
     static constexpr int REACH = BEFORE + AFTER;
     // The channels of x and of g that a run needs beyond its own.
@@ -43,13 +43,14 @@ template <int BEFORE, int AFTER, bool GRADIENT_> struct Window {
 
             const int centre = step - AFTER, channel = centre - X_BEFORE;
             if constexpr (GRADIENT) {
-                direct[centre] = g[centre] * formula.scale(base);
+                direct[centre] = g[centre] * formula.template scale<SPLIT>(base);
                 const C term = formula.term(direct[centre], x[centre], base);
                 const C sum = terms.push(step - REACH, inside(channel) ? term : 0);
                 const int done = centre - BEFORE;
-                if (channel >= BEFORE) store(channel - BEFORE, direct[done] + formula.coupling * (x[done] * sum));
+                if (channel >= BEFORE)
+                    store(channel - BEFORE, direct[done] + formula.coupling * (x[done] * sum));
             } else {
-                store(channel, x[centre] * formula.scale(base));
+                store(channel, x[centre] * formula.template scale<SPLIT>(base));
             }
         }
     }

@@ -29,15 +29,19 @@ template <Segments SEGMENTS, int MOST, class T, int V, class C> struct Rows {
     int count, skew;
 
     INLINE Rows(const Tiling<C>& p, const T* array, Offset first_row, int count, Offset first_column)
-        : p(p), origin(first_row * p.columns + first_column), count(count),
+        : p(p),
+          origin(first_row * p.columns + first_column),
+          count(count),
           skew((uint32(uint64(array) / sizeof(T)) + uint32(origin)) % V) {}
 
-    // Calls visit(address in shared memory, address in the array, place in its segment) for each aligned pack.
+    // Calls visit(address in shared memory, address in the array, place in its segment) for each aligned
+    // pack.
     template <class A, class Visit> INLINE void for_each_pack(T* shared, A* array, Visit visit) const {
         if constexpr (SEGMENTS == SHORT) {
             // A thread keeps its place, and takes every V-th row: those have the same skew.
             int row = threadIdx.x;
-            const int pack = p.row_packs.take(row), start = skew + row * p.pitch, place = pack * V - start % unsigned(V);
+            const int pack = p.row_packs.take(row), start = skew + row * p.pitch,
+                      place = pack * V - start % unsigned(V);
             const int rows = row < V ? count - row : 0;
             shared += start + place, array += origin + row * p.columns + place;
 #pragma unroll
@@ -49,7 +53,8 @@ template <Segments SEGMENTS, int MOST, class T, int V, class C> struct Rows {
             for (int row = 0; row < (SEGMENTS == WHOLE ? 1 : count); ++row) {
                 const int start = skew + row * p.pitch;
 #pragma unroll 1
-                for (int place = threadIdx.x * V - start % unsigned(V); place < length; place += blockDim.x * V)
+                for (int place = threadIdx.x * V - start % unsigned(V); place < length;
+                     place += blockDim.x * V)
                     visit(shared + start + place, array + (origin + row * p.columns + place), place);
             }
         }
@@ -58,7 +63,8 @@ template <Segments SEGMENTS, int MOST, class T, int V, class C> struct Rows {
     INLINE void load(T* shared, const T* array) const {
         const Offset size = p.images * p.channels * p.columns;
         if (origin >= V && origin + count * p.columns + 2 * V <= size)
-            return for_each_pack(shared, array, [](T* to, const T* from, int) { copy_async<V>(to, from, true); });
+            return for_each_pack(shared, array,
+                                 [](T* to, const T* from, int) { copy_async<V>(to, from, true); });
         // The first and last tiles' packs may reach outside the array.
         for_each_pack(shared, array, [&](T* to, const T* from, int) {
             if (from >= array && from + V <= array + size) return copy_async<V>(to, from, true);
@@ -70,8 +76,10 @@ template <Segments SEGMENTS, int MOST, class T, int V, class C> struct Rows {
 
     // A pack belongs to the tile that holds its first element within the row.
     INLINE void store(T* array, T* shared, Offset first_column) const {
-        const int length = SEGMENTS == WHOLE ? count * p.pitch : least<Offset>(p.columns - first_column, p.owned + V);
-        const int begin = first_column == 0 ? -V : 0, end = SEGMENTS == WHOLE ? length : least(p.owned, length);
+        const int length =
+            SEGMENTS == WHOLE ? count * p.pitch : least<Offset>(p.columns - first_column, p.owned + V);
+        const int begin = first_column == 0 ? -V : 0,
+                  end = SEGMENTS == WHOLE ? length : least(p.owned, length);
         for_each_pack(shared, array, [&](const T* from, T* to, int place) {
             if (place < begin || place >= end) return;
             const auto pack = Pack<T, V>::load(from);
@@ -83,23 +91,26 @@ template <Segments SEGMENTS, int MOST, class T, int V, class C> struct Rows {
     }
 };
 
-// GRAIN divides both RUN and the channels, so one comparison serves that many. It is 0 if a run is all channels.
-// PITCH is the tile's, where knowing it saves instructions that count, or else 0.
+// GRAIN divides both RUN and the channels, so one comparison serves that many. It is 0 if a run is all
+// channels. PITCH is the tile's, where knowing it saves instructions that count, or else 0.
 template <class W, class C, class X, class G, int V, int RUN, int GRAIN, Segments SEGMENTS, int PITCH>
 __global__ void __launch_bounds__(MAX_THREADS, sizeof(C) == 4 ? 3 : 1)
-lrn_tiled(const Tiling<C> p, X* __restrict__ out, const X* __restrict__ x, const G* __restrict__ g) {
+    lrn_tiled(const Tiling<C> p, X* __restrict__ out, const X* __restrict__ x, const G* __restrict__ g) {
     int block = blockIdx.x;
     const Offset first_column = SEGMENTS == WHOLE ? 0 : Offset(p.column_tiles.take(block)) * p.owned;
     const int runs = SEGMENTS == WHOLE ? p.tile_runs.value : 1;
     const int first_channel = p.run_tiles.take(block) * runs * RUN;
-    const Offset first_image = Offset(block) * p.tile_images, first_row = first_image * p.channels + first_channel;
+    const Offset first_image = Offset(block) * p.tile_images,
+                 first_row = first_image * p.channels + first_channel;
     const int images = SEGMENTS == WHOLE ? least<Offset>(p.tile_images, p.images - first_image) : 1;
     const int channels = least(runs * RUN, p.channels - first_channel);
     const int rows = (images - 1) * p.channels + channels, beyond = p.channels - first_channel - channels;
 
     const int x_lead = least(W::X_BEFORE, first_channel), g_lead = least(W::G_BEFORE, first_channel);
-    const Rows<SEGMENTS, W::X_BEFORE + RUN + W::X_AFTER, X, V, C> x_rows(p, x, first_row - x_lead, x_lead + rows + least(W::X_AFTER, beyond), first_column);
-    const Rows<SEGMENTS, RUN + W::REACH, G, V, C> g_rows(p, g, first_row - g_lead, g_lead + rows + least(W::G_AFTER, beyond), first_column);
+    const Rows<SEGMENTS, W::X_BEFORE + RUN + W::X_AFTER, X, V, C> x_rows(
+        p, x, first_row - x_lead, x_lead + rows + least(W::X_AFTER, beyond), first_column);
+    const Rows<SEGMENTS, RUN + W::REACH, G, V, C> g_rows(
+        p, g, first_row - g_lead, g_lead + rows + least(W::G_AFTER, beyond), first_column);
     const Rows<SEGMENTS, RUN, X, V, C> out_rows(p, out, first_row, rows, first_column);
     X* x_tile = shared_memory<X>();
     G* g_tile = reinterpret_cast<G*>(shared_memory<char>() + p.g_start);
@@ -107,7 +118,8 @@ lrn_tiled(const Tiling<C> p, X* __restrict__ out, const X* __restrict__ x, const
     if constexpr (W::GRADIENT) g_rows.load(g_tile, g);
 
     X* x_first = x_tile + x_rows.skew + x_lead * p.pitch;
-    X* out_first = p.out_start ? reinterpret_cast<X*>(shared_memory<char>() + p.out_start) + out_rows.skew : x_first;
+    X* out_first =
+        p.out_start ? reinterpret_cast<X*>(shared_memory<char>() + p.out_start) + out_rows.skew : x_first;
     const G* g_first = g_tile + g_rows.skew + g_lead * p.pitch;
     finish_copies();
 
@@ -125,7 +137,8 @@ lrn_tiled(const Tiling<C> p, X* __restrict__ out, const X* __restrict__ x, const
             else return channel < GRAIN || channel / GRAIN * GRAIN < remaining;
         };
         const auto at = [&](auto* first, int channel) {
-            return PITCH ? first + own + channel * PITCH : step_shared(first + own, channel, p.pitch * sizeof(*first));
+            return PITCH ? first + own + channel * PITCH
+                         : step_shared(first + own, channel, p.pitch * sizeof(*first));
         };
         W::template normalize<RUN>(
             p.formula, [&](int channel) { return read_if<C>(inside(channel), at(x_first, channel)); },

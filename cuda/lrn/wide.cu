@@ -26,7 +26,9 @@ INLINE void add_windows(C (&sums)[RUN], Offset first, int size, Offset low, Offs
         for (int i = 0; i < count; ++i) part += value(start + i);
         core += part;
     }
-    const auto masked = [&](Offset channel) { return channel >= low && channel < high ? value(channel) : C(0); };
+    const auto masked = [&](Offset channel) {
+        return channel >= low && channel < high ? value(channel) : C(0);
+    };
     C head = core, tail = 0;
     sums[RUN - 1] += head;
 #pragma unroll
@@ -38,7 +40,7 @@ INLINE void add_windows(C (&sums)[RUN], Offset first, int size, Offset low, Offs
 
 template <bool GRADIENT, class C, class X, class G>
 __global__ void __launch_bounds__(THREADS)
-lrn_wide(const WideTiling<C> p, X* __restrict__ out, const X* __restrict__ x, const G* __restrict__ g) {
+    lrn_wide(const WideTiling<C> p, X* __restrict__ out, const X* __restrict__ x, const G* __restrict__ g) {
     int block = blockIdx.x, own_image = threadIdx.x;
     const int own_column = p.tile_columns.take(own_image), run_start = p.tile_runs.take(own_image) * RUN;
     const int tile_rows = p.tile_runs.value * RUN, size = p.before + 1 + p.after;
@@ -49,11 +51,14 @@ lrn_wide(const WideTiling<C> p, X* __restrict__ out, const X* __restrict__ x, co
     const int channels = own_image < p.tile_images && image < p.images && column < p.columns ? p.channels : 0;
 
     const Offset origin = image * p.channels * p.columns + column, columns = p.columns;
-    const auto at = [&](auto* array, Offset channel) { return convert<C>(array[origin + channel * columns]); };
+    const auto at = [&](auto* array, Offset channel) {
+        return convert<C>(array[origin + channel * columns]);
+    };
     const auto for_each_base = [&](Offset start, auto visit) {
         if (start >= channels) return;
         C squares[RUN] = {};
-        add_windows(squares, start - p.before, size, 0, channels, [&](Offset c) { return at(x, c) * at(x, c); });
+        add_windows(squares, start - p.before, size, 0, channels,
+                    [&](Offset c) { return at(x, c) * at(x, c); });
 #pragma unroll
         for (int i = 0; i < RUN; ++i)
             if (start + i < channels) visit(i, start + i, p.formula.base(squares[i]));
@@ -69,15 +74,17 @@ lrn_wide(const WideTiling<C> p, X* __restrict__ out, const X* __restrict__ x, co
             const Offset high = least<Offset>(least(low + tile_rows, end), channels);
             if (low + run_start < high)
                 for_each_base(low + run_start, [&](int i, Offset c, C base) {
-                    terms[(run_start + i) * pitch] = p.formula.term(at(g, c) * p.formula.scale(base), at(x, c), base);
+                    terms[(run_start + i) * pitch] =
+                        p.formula.term(at(g, c) * p.formula.template scale<true>(base), at(x, c), base);
                 });
             __syncthreads();
-            add_windows(sums, first - p.after, size, low, high, [&](Offset c) { return terms[int(c - low) * pitch]; });
+            add_windows(sums, first - p.after, size, low, high,
+                        [&](Offset c) { return terms[int(c - low) * pitch]; });
             __syncthreads();
         }
     }
     for_each_base(first, [&](int i, Offset c, C base) {
-        C result = p.formula.scale(base);
+        C result = p.formula.template scale<true>(base);
         if constexpr (GRADIENT) result = at(g, c) * result + p.formula.coupling * (at(x, c) * sums[i]);
         else result *= at(x, c);
         write_if(true, out + (origin + c * columns), result);

@@ -59,15 +59,18 @@ def pointwise(
         s: a._replace(shape=extents, strides=tuple(axis[1][s] for axis in axes)) for s, a in arrays.items()
     }
 
-    # Neighbouring threads should touch neighbouring elements of any full-sized array that has no packs.
-    width = PACK_BYTES // max([2, *(array.itemsize for array in arrays.values())])
-    if any(_access(array, width) == "GATHERED" and all(array.strides) for array in arrays.values()):
-        width = 1
-    unroll = PACKS_PER_THREAD if width > 1 else ELEMENTS_PER_THREAD
     total, second = results
-    # A small array is done soonest by many threads, each with one pack.
-    fills = space.size // (THREADS * width * RESIDENT_BLOCKS * planner.gpu.multiprocessors)
-    tile = THREADS * width * (unroll if isinstance(total, Sum) else min(unroll, fills + 1))
+    width = PACK_BYTES // max([2, *(array.itemsize for array in arrays.values())])
+    gathered = [array for array in arrays.values() if _access(array, width) == "GATHERED"]
+    # A small array is done soonest by many threads, each with little to do. A sum wants few blocks.
+    fills = space.size // (THREADS * RESIDENT_BLOCKS * planner.gpu.multiprocessors)
+    if gathered and fills == 0 and not isinstance(total, Sum):
+        width = unroll = 1
+    elif any(all(array.strides) for array in gathered):
+        width, unroll = 1, ELEMENTS_PER_THREAD  # so that neighbouring threads touch neighbouring elements
+    else:
+        unroll = PACKS_PER_THREAD
+    tile = THREADS * width * (unroll if isinstance(total, Sum) else min(unroll, fills // width + 1))
     # Elements past the last pack get a block of their own, unless that would take a second launch.
     rest = space.size % width if not isinstance(total, Sum) else 0
     blocks = max(1, ceil_div(space.size - rest, tile) + (rest > 0))

@@ -8,9 +8,15 @@
 
 #define memcpy __builtin_memcpy
 
-struct alignas(8) uint2 { unsigned x, y; };
-struct alignas(16) uint4 { unsigned x, y, z, w; };
-struct Dimension { unsigned x; };
+struct alignas(8) uint2 {
+    unsigned x, y;
+};
+struct alignas(16) uint4 {
+    unsigned x, y, z, w;
+};
+struct Dimension {
+    unsigned x;
+};
 extern Dimension threadIdx, blockIdx, blockDim, gridDim;
 extern unsigned char* shared_bytes;
 void __syncthreads();
@@ -33,16 +39,20 @@ template <class Parameters, class... Pointers> constexpr int size_of(void (*)(Pa
     return sizeof(Parameters);
 }
 
-template <class Parameters, class... Pointers> void call(void (*kernel)(Parameters, Pointers...), void** arguments) {
+template <class Parameters, class... Pointers>
+void call(void (*kernel)(Parameters, Pointers...), void** arguments) {
     struct Ordered {  // braces evaluate from left to right
-        Ordered(void (*kernel)(Parameters, Pointers...), const Parameters& p, Pointers... pointers) { kernel(p, pointers...); }
+        Ordered(void (*kernel)(Parameters, Pointers...), const Parameters& p, Pointers... pointers) {
+            kernel(p, pointers...);
+        }
     };
     Ordered{kernel, *static_cast<Parameters*>(*arguments++), static_cast<Pointers>(*arguments++)...};
 }
 }  // namespace emulator
 
 template <class T> T __shfl_xor_sync(unsigned, T value, int distance) {
-    return *reinterpret_cast<const T*>(emulator::exchange(&value, sizeof(T)) + 32 * (threadIdx.x % 32 ^ distance));
+    return *reinterpret_cast<const T*>(emulator::exchange(&value, sizeof(T)) +
+                                       32 * (threadIdx.x % 32 ^ distance));
 }
 
 inline uint2 make_uint2(unsigned x, unsigned y) { return {x, y}; }
@@ -50,11 +60,17 @@ inline uint4 make_uint4(unsigned x, unsigned y, unsigned z, unsigned w) { return
 inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
 inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
-inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return (unsigned __int128)a * b >> 64; }
+inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
+    return (unsigned __int128)a * b >> 64;
+}
 
 #define UNARY(name) \
     template <class C> C name(C x) { return __builtin_##name(x); }
 #define BINARY(name) \
     template <class C> C name(C x, C y) { return __builtin_##name(x, y); }
-UNARY(fabs) UNARY(exp) UNARY(exp2) UNARY(log2) UNARY(log1p) UNARY(sqrt)
+UNARY(fabs)
+UNARY(exp) UNARY(exp2) UNARY(log2) UNARY(log1p) UNARY(sqrt) template <class C>
+C fma(C x, C y, C z) {
+    return __builtin_fma(x, y, z);
+}
 BINARY(fmin) BINARY(fmax) BINARY(copysign)

@@ -16,8 +16,17 @@ unsigned char* shared_bytes;
 namespace {
 constexpr int MAX_THREADS = 512, STACK = 64 << 10, WARP = 32;
 enum State { READY, AT_WARP_BARRIER, AT_BLOCK_BARRIER, DONE };
-struct Copy { void* to; int size; unsigned char value[16]; };
-struct Fiber { jmp_buf start, resume; State state; int exchanges; std::vector<Copy> copies; };
+struct Copy {
+    void* to;
+    int size;
+    unsigned char value[16];
+};
+struct Fiber {
+    jmp_buf start, resume;
+    State state;
+    int exchanges;
+    std::vector<Copy> copies;
+};
 
 // Kernels may touch all of this; anything else must be one of the launch's ranges.
 struct alignas(64) {
@@ -87,8 +96,12 @@ void run_block() {
 }
 
 void check(uintptr_t address, uintptr_t size, bool write) {
-    const auto within = [&](uintptr_t low, uintptr_t high) { return address >= low && address + size <= high; };
-    if (within(uintptr_t(&own), uintptr_t(&own + 1)) || within(uintptr_t(shared), uintptr_t(shared + shared_size))) return;
+    const auto within = [&](uintptr_t low, uintptr_t high) {
+        return address >= low && address + size <= high;
+    };
+    if (within(uintptr_t(&own), uintptr_t(&own + 1)) ||
+        within(uintptr_t(shared), uintptr_t(shared + shared_size)))
+        return;
     for (const uintptr_t* range = ranges; range[1]; range += 3)
         if (within(range[0], range[1]) && (range[2] || !write)) return;
     snprintf(fault, sizeof fault, "block %u, thread %u %s %zu bytes out of bounds", blockIdx.x, threadIdx.x,
@@ -122,16 +135,18 @@ void emulator::multiply_tf32(float (&d)[4], const float (&a)[4], const float (&b
     const int lane = threadIdx.x % WARP;
     for (int i = 0; i < 4; ++i)
         for (int k = 0; k < 8; ++k)
-            d[i] += lanes[lane / 4 * 4 + k % 4][i / 2 + k / 4 * 2] * lanes[(lane % 4 * 2 + i % 2) * 4 + k % 4][4 + k / 4];
+            d[i] += lanes[lane / 4 * 4 + k % 4][i / 2 + k / 4 * 2] *
+                    lanes[(lane % 4 * 2 + i % 2) * 4 + k % 4][4 + k / 4];
 }
 
 // The hooks that g++'s sanitizers call; there is no sanitizer library.
 extern "C" {
-#define HOOKS(size) \
+#define HOOKS(size)                                                                      \
     void __asan_load##size##_noabort(uintptr_t address) { check(address, size, false); } \
     void __asan_store##size##_noabort(uintptr_t address) { check(address, size, true); }
-HOOKS(1) HOOKS(2) HOOKS(4) HOOKS(8) HOOKS(16)
-void __asan_loadN_noabort(uintptr_t address, uintptr_t size) { check(address, size, false); }
+HOOKS(1) HOOKS(2) HOOKS(4) HOOKS(8) HOOKS(16) void __asan_loadN_noabort(uintptr_t address, uintptr_t size) {
+    check(address, size, false);
+}
 void __asan_storeN_noabort(uintptr_t address, uintptr_t size) { check(address, size, true); }
 void __asan_handle_no_return() {}
 
@@ -141,7 +156,8 @@ void __ubsan_handle_type_mismatch_v1(void*, void*) {
 }
 
 // Returns what went wrong, or "".
-const char* launch(void (*entry)(void**), int blocks, int threads, int shared_used, void** values, const uintptr_t* allowed) {
+const char* launch(void (*entry)(void**), int blocks, int threads, int shared_used, void** values,
+                   const uintptr_t* allowed) {
     [[maybe_unused]] static const bool created = (create_fibers(), true);
     kernel = entry, arguments = values, ranges = allowed, shared_size = shared_used, shared_bytes = shared;
     gridDim.x = blocks, blockDim.x = threads, *fault = 0;

@@ -196,3 +196,12 @@ def test_against_pytorch(size):
 )
 def test_real_networks(backend, layout, shape, size, dtype):
     check_both(backend, normal(shape, dtype, scale=10), size, layout=layout)
+
+
+@pytest.mark.parametrize("size", [1, 5, 17])
+@pytest.mark.parametrize("beta", [0.5, 0.7, 0.75, 1.0, 1.9, 7.3, -0.3])
+def test_bases_over_the_whole_range_of_float32(backend, beta, size):
+    reach = 55 / max(abs(beta), 1)  # the base, its power and the result all stay normal
+    levels = np.exp2(np.random.default_rng(0).uniform(-reach, reach, (4000, 1)))
+    x = (levels * np.random.default_rng(1).uniform(1, 1.4, (4000, 20))).astype(np.float32)
+    check(backend, lrn, x, size, 1.0, beta, 0.0)

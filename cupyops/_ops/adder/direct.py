@@ -1,6 +1,8 @@
 """Plans for cuda/adder/direct.cu."""
 
+import math
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from cupyops import _dtypes
@@ -8,6 +10,7 @@ from cupyops._arrays import Array
 from cupyops._ops.adder.panels import LOAD_CYCLES, THREADS
 from cupyops._ops.adder.partials import split_choices, split_cycles
 from cupyops._ops.adder.problem import (
+    EXTRA,
     GROUPS,
     MAX_EXTENT,
     OUT,
@@ -33,11 +36,12 @@ class Direct(NamedTuple):
     term: Term
     strip: Strip
     team: int
+    leader: int  # the array whose memory order threads follow
     splits: int = 1
 
     @property
     def axes(self) -> dict[str, Axis]:
-        """Threads follow the result's memory order. These are a thread's own strides, not those of taps."""
+        """From fastest to slowest, with the strides from one thread to the next."""
         p = self.problem
 
         def along(extent: int, strides: tuple[int, ...], places: int = 1) -> Axis:
@@ -53,21 +57,28 @@ class Direct(NamedTuple):
             "image": p.images,
             **dict(zip(GROUPS, p.groups, strict=True)),
         }
-        return dict(sorted(axes.items(), key=lambda item: abs(item[1].strides[OUT])))
+        return dict(sorted(axes.items(), key=lambda item: abs(item[1].strides[self.leader]) or math.inf))
 
     def grid(self) -> tuple[dict[str, tuple[int, int]], int]:
         return number({name: axis.extent for name, axis in self.axes.items()} | {"split": self.splits})
 
-    def access_cost(self, which: int) -> float:
-        """In instructions, of which a multiprocessor issues four while its L1 cache looks up one line."""
-        p = self.problem
-        lanes = next((axis for axis in self.axes.values() if axis.extent > 1), Axis())
-        itemsize = _dtypes.ITEMSIZE[p.dtype_of(which)]
+    def access_costs(self) -> list[float]:
+        """For each array, in instructions: four issue while the L1 cache looks up a line."""
+        p, lanes, spread = self.problem, WARP, []
+        for axis in (p.channels._replace(extent=self.team), *self.axes.values()):
+            if lanes > 1 and axis.extent > 1:
+                spread.append(axis._replace(extent=min(lanes, axis.extent)))
+                lanes = ceil_div(lanes, axis.extent)
 
-        def lines(count: int, axis: Axis) -> int:
-            return max(1, min(count, count * abs(axis.strides[which]) * itemsize // LINE_BYTES))
+        def lines(which: int) -> int:
+            itemsize = _dtypes.ITEMSIZE[p.dtype_of(which)]
+            steps = [(axis.extent, abs(axis.strides[which]) * itemsize) for axis in spread]
+            span = itemsize + sum((count - 1) * step for count, step in steps if step < LINE_BYTES)
+            return math.prod(count for count, step in steps if step >= LINE_BYTES) * ceil_div(
+                span, LINE_BYTES
+            )
 
-        return max(5, 4 * lines(self.team, p.channels) * lines(WARP // self.team, lanes))
+        return [max(5, 4 * lines(which)) for which in range(4)]
 
     def launch(self, planner: Planner, out: Array) -> None:
         p, (digits, tasks) = self.problem, self.grid()
@@ -95,12 +106,16 @@ def timed_direct(gpu: Gpu, p: Problem, term: Term) -> Iterator[tuple[float, Dire
     teams = [team for team in (1, 8, WARP) if team == 1 or (p.one_tap and p.channels.extent >= team)]
     lengths: Sequence[int] = [n for n in ONE_TAP_PLACES if n < 2 * p.places(p.x)] if p.one_tap else PLACES
     lengths = [n for n in lengths if p.strip(n).taps == p.strip(min(lengths)).taps]  # not at the cost of taps
-    for direct in (Direct(p, term, p.strip(places), team) for places in lengths for team in teams):
-        strip, threads = direct.strip, direct.grid()[1] * direct.team
-        steps = ceil_div(p.channels.extent, direct.team) * p.taps(p.y) * ceil_div(p.taps(p.x), strip.taps)
-        loads = strip.slots * direct.access_cost(SOURCE) + strip.taps * direct.access_cost(WEIGHT)
+    largest = max((OUT, SOURCE, WEIGHT), key=lambda which: (p.arrays[which] or p.out).size)
+    for places, team, leader in product(lengths, teams, dict.fromkeys((OUT, largest))):
+        if team > 1 and places > 8:  # its registers would leave too few loads in flight
+            continue
+        direct = Direct(p, term, p.strip(places), team, leader)
+        strip, threads, cost = direct.strip, direct.grid()[1] * team, direct.access_costs()
+        steps = ceil_div(p.channels.extent, team) * p.taps(p.y) * ceil_div(p.taps(p.x), strip.taps)
+        loads = strip.slots * cost[SOURCE] + strip.taps * cost[WEIGHT]
         step = (0 if p.one_tap else 30) + loads + strip.places * strip.taps * term.instructions
-        each_place = direct.access_cost(OUT) * (1 + term.anchored) + 2 * (direct.team.bit_length() - 1)
+        each_place = cost[OUT] + cost[EXTRA] * term.anchored + 2 * (team.bit_length() - 1)
         in_flight = min(8, 32 // strip.places) if p.one_tap else 1
         slots = RESIDENT_BLOCKS * gpu.multiprocessors
         for splits in (
@@ -112,5 +127,5 @@ def timed_direct(gpu: Gpu, p: Problem, term: Term) -> Iterator[tuple[float, Dire
                 (ceil_div(share, in_flight) + 1) * LOAD_CYCLES + instructions
             )
             issuing = ceil_div(blocks, gpu.multiprocessors) * instructions
-            if threads * splits // direct.team <= MAX_EXTENT:
+            if threads * splits // team <= MAX_EXTENT:
                 yield max(issuing, waiting) + split_cycles(p, splits), direct._replace(splits=splits)

@@ -59,7 +59,7 @@ def shared_sum(
     width = PACK_BYTES // _dtypes.ITEMSIZE[dtype]
     width = 1 if out.size % width or out.misalignment else width
     packs, most_blocks = out.size // width, 8 * planner.gpu.multiprocessors
-    # Few elements with many parts: several threads take each, but a team still reads whole sectors.
+    # Few elements with many parts: several threads take each, but neighbours still read a whole sector.
     teams = min(
         next_power_of_two(min(ceil_div(splits, 4), ceil_div(most_blocks * THREADS // 4, packs))), THREADS // 2
     )

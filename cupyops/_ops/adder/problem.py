@@ -196,6 +196,11 @@ class Problem(NamedTuple):
     def across(self, which: int, rows: Axis, strips: Axis | Sliding) -> bool:
         return 0 < abs(rows.strides[which]) < abs(strips.strides[which])
 
+    def scattered(self, which: int, rows: Axis, strips: Axis | Sliding) -> bool:
+        """Whether both axes of a panel are so slow that each element has a 32-byte sector to itself."""
+        steps = [abs(axis.strides[which]) for axis in (rows, strips) if axis.strides[which]]
+        return min(steps, default=0) * _dtypes.ITEMSIZE[self.dtype_of(which)] >= 32
+
     def stored(self, which: int, rows: Axis, strips: Axis | Sliding) -> str:
         """`Stored` of cuda/adder/panel.cuh."""
         return template("Stored", self.dtype_of(which), self.across(which, rows, strips))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from cupyops._ops.adder.direct import Direct, timed_direct
 from cupyops._ops.adder.partials import shared_sum
-from cupyops._ops.adder.problem import Problem, Term
+from cupyops._ops.adder.problem import SOURCE, Problem, Term
 from cupyops._ops.adder.tiled import PLACES, Tiled, timed_tilings
 from cupyops._runtime.plan import WARP, Gpu, Planner
 
@@ -15,13 +15,14 @@ FEW_TERMS = 2**23  # done before a tile's pipeline has filled
 def candidates(gpu: Gpu, term: Term, problem: Problem) -> Iterator[tuple[float, Tiled | Direct]]:
     turned = problem.transposed()
     yield from timed_tilings(gpu, problem, term)
-    # Strips across the rows waste less of a very short row, but coalesce worse.
-    if problem.places(problem.x) < min(PLACES) < turned.places(turned.x):
+    # Strips across the rows waste less of a very short row, but seldom coalesce better.
+    scattered = problem.scattered(SOURCE, problem.channels, problem.x)
+    if scattered or problem.places(problem.x) < min(PLACES) < turned.places(turned.x):
         yield from timed_tilings(gpu, turned, term)
 
     channels = problem.channels.extent
     light = problem.one_tap and (channels < FEW or problem.out.size * channels <= FEW_TERMS)
-    if light or problem.outputs.extent < FEW or problem.strip_count(1) <= WARP:
+    if light or scattered or problem.outputs.extent < FEW or problem.strip_count(1) <= WARP:
         yield from timed_direct(gpu, problem, term)
         yield from timed_direct(gpu, turned, term)
 

@@ -25,6 +25,7 @@ from cupyops._runtime.plan import Gpu, Kernel, Planner, ceil_div, next_power_of_
 
 PLACES = (8, 7, 4)  # 7 divides the rows of ImageNet networks
 MAX_ROWS = 16
+SCATTERED = 16  # times as dear as a coalesced access
 BUSY = (0.85, 0.97, 1.0, 1.0)
 
 
@@ -50,7 +51,7 @@ class Tiled(NamedTuple):
     def resident(self) -> int:
         """The blocks that registers allow, when sums and anchors take half of them at most."""
         held = self.strip.places * self.outputs * (1 + self.term.anchored) * self.problem.itemsize // 4
-        return 4 if held <= 32 else 3 if held <= 64 else 2
+        return 4 if held <= 32 else 3 if held <= 64 and self.problem.itemsize == 4 else 2
 
     @property
     def stage_bytes(self) -> int:
@@ -90,6 +91,7 @@ class Tiled(NamedTuple):
         p, strip = self.problem, self.strip
         # With no taps to use the rest, a few rows across the channels waste most of what they fetch.
         waste = (MAX_ROWS / self.rows) ** 1.5 if p.one_tap and p.across(SOURCE, p.channels, p.x) else 1
+        waste = SCATTERED if p.scattered(SOURCE, p.channels, p.x) else waste
         copies = 6 * waste * self.strips * strip.slots / strip.width + 12 * self.tile_outputs * strip.taps
         reads = (strip.slots + strip.taps * self.outputs) / 4
         terms = strip.places * self.outputs * strip.taps
@@ -128,7 +130,7 @@ class Tiled(NamedTuple):
 
 def _strip(problem: Problem, term: Term, places: int) -> tuple[Strip, int]:
     """And the width of the result's packs. Where both sides could have packs, both or neither do."""
-    if places % PACK:
+    if places % PACK or (places == PACK and problem.taps(problem.x) > 1):  # or halos would triple the strip
         return problem.strip(places), 1
     arrays = (OUT, EXTRA) if term.anchored else (OUT,)
     results = all(problem.has_packs(which, problem.extent(problem.x)) for which in arrays)
@@ -164,9 +166,9 @@ def timed_tilings(gpu: Gpu, p: Problem, term: Term) -> Iterator[tuple[float, Til
         blocks, stages, phases = tile.grid()[1], tile.stages, tile.phases[0] * tile.phases[1]
         chunks = p.y.window.taps * p.x.window.taps / phases / tile.strip.taps  # in the average phase
         work = p.channels.extent * chunks * tile.row_instructions()
-        setup = 400 + tile.strip.places * tile.outputs * (3 if tile.out_width > 1 else 7) * (
-            1 + term.anchored
-        )
+        each_sum = 3 if tile.out_width > 1 else 7 * (SCATTERED if p.scattered(OUT, p.outputs, p.x) else 1)
+        setup = 400 + tile.strip.places * tile.outputs * each_sum * (1 + term.anchored)
+        setup += 10 * tile.strip.places * term.anchored  # a long strip's anchors coalesce worse
         resident = gpu.resident(tile.shared, tile.resident)
         for splits in split_choices(p, stages, blocks, resident * gpu.multiprocessors):
             share = ceil_div(stages, splits)

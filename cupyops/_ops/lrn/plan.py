@@ -26,6 +26,8 @@ from cupyops._runtime.plan import (
     template,
 )
 
+Arrays = tuple[Array, Array, Array | None]  # the result, x and grad_output
+
 NARROW_WINDOW = 15  # the widest that is unrolled in registers
 THREADS = 256
 PACKS_PER_THREAD = 2  # forward; the gradient loads two arrays
@@ -70,17 +72,20 @@ def lrn_grad(
     before, after = min(before, channels - 1), min(after, channels - 1)
     types = dtype, x.dtype, (g or x).dtype
     shape = x.size // (channels * columns), channels, columns
-    formula = reals(dtype, factor, -beta, k, -2 * factor * beta)
+    beta_rest = beta - _dtypes.rounded(beta, dtype)
+    formula = reals(dtype, factor, k, -2 * factor * beta, -beta, -beta_rest)
+    split_power = x.dtype == dtype == "float32" and (abs(beta) > 0.75 or beta_rest != 0)
 
     with written_as(planner, out, like(x, x.dtype)) as result:
         arrays = result, x, g
-        problem = Problem(*shape, before, after, g is not None, types, x.misalignment == result.misalignment)
-        aligned = not any(array.misalignment for array in arrays if array)
+        problem = Problem(
+            *shape, before, after, g is not None, types, split_power, x.misalignment == result.misalignment
+        )
         if before + after >= NARROW_WINDOW:
             _wide(planner, problem, formula, arrays)
         elif (
             columns == 1
-            and aligned
+            and not result.misalignment
             and channels % problem.width == 0
             and x.size // problem.width <= NARROW_OFFSET
         ):
@@ -90,17 +95,17 @@ def lrn_grad(
     return None
 
 
-def _packed(planner: Planner, problem: Problem, formula: Field, arrays: tuple[Operand, ...]) -> None:
+def _packed(planner: Planner, problem: Problem, formula: Field, arrays: Arrays) -> None:
     per_row = problem.channels // problem.width
     count, unroll = problem.images * per_row, 1 if problem.gradient else PACKS_PER_THREAD
-    kernel = Kernel(
-        "lrn/packed.cu", template("lrn_packed", problem.window, *problem.types, problem.width, unroll)
-    )
+    skews = [a.misalignment // a.itemsize % problem.width if a else 0 for a in arrays[1:]]
+    name = template("lrn_packed", problem.window, *problem.types, problem.width, *skews, unroll)
+    kernel = Kernel("lrn/packed.cu", name)
     parameters = pack(formula, ints(count), divisors(per_row))
     planner.launch(kernel, ceil_div(count, THREADS * unroll), THREADS, 0, parameters, *arrays)
 
 
-def _tiled(planner: Planner, problem: Problem, formula: Field, arrays: tuple[Operand, ...]) -> None:
+def _tiled(planner: Planner, problem: Problem, formula: Field, arrays: Arrays) -> None:
     tile = best_tile(planner.gpu, problem._replace(images=1))  # so that a new batch size compiles nothing
     x_bytes, g_bytes, out_bytes = tile.regions
     parameters = pack(
@@ -120,7 +125,7 @@ def _tiled(planner: Planner, problem: Problem, formula: Field, arrays: tuple[Ope
     planner.launch(kernel, blocks, tile.threads, shared, parameters, *arrays)
 
 
-def _wide(planner: Planner, problem: Problem, formula: Field, arrays: tuple[Operand, ...]) -> None:
+def _wide(planner: Planner, problem: Problem, formula: Field, arrays: Arrays) -> None:
     column_tiles = ceil_div(problem.columns, WARP)
     columns = ceil_div(problem.columns, column_tiles)
     all_runs = ceil_div(problem.channels, WIDE_RUN)

@@ -15,6 +15,7 @@ class Problem(NamedTuple):
     after: int
     gradient: bool
     types: tuple[str, str, str]  # to compute in; of x and the result; of grad_output
+    split_power: bool  # see Formula in cuda/lrn/formula.cuh
     same_alignment: bool  # of x and the result
 
     @property
@@ -33,4 +34,4 @@ class Problem(NamedTuple):
 
     @property
     def window(self) -> str:
-        return template("Window", self.before, self.after, self.gradient)
+        return template("Window", self.before, self.after, self.gradient, self.split_power)
