@@ -1,5 +1,4 @@
-// The last steps of a sum that blocks have shared: adding up their dense partial results, and rescaling by
-// eta.
+// The last steps of a sum that blocks have shared: adding their dense partial results, and rescaling by eta.
 #include "common/reduce.cuh"
 
 constexpr int THREADS = 256;
@@ -10,8 +9,7 @@ struct alignas(8) Partials {
     int teams;  // the threads that share an element; a power of two
 };
 
-// `out` may be the first partial result. With `squares`, each block also writes the sum of its squared
-// totals.
+// `out` may be the first partial result. With `squares`, each block writes the sum of its squared totals.
 template <class C, class Out, int V>
 __global__ void __launch_bounds__(THREADS)
     add_partials(const Partials p, Out* out, const C* partials, double* squares) {

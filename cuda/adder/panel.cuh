@@ -124,7 +124,7 @@ template <int ROWS, int STRIPS, int SLOTS> struct CrossedPanel {
     static INLINE void load(C* panel, const typename Array::Type* array, const Steps& steps, Locate locate) {
         constexpr int LINES = ROWS / 4 * STRIPS, SHARERS = THREADS / LINES;
         static_assert(SHARERS > 0);
-        const unsigned item = threadIdx.x;
+        const unsigned item = threadIdx.x % THREADS;
         const int row = item % (ROWS / 4) * 4, strip = item % LINES / (ROWS / 4), first = item / LINES;
         const Line line = locate(strip);
         const unsigned extent = steps.whole || row < steps.rows ? line.extent : 0;
@@ -138,7 +138,8 @@ template <int ROWS, int STRIPS, int SLOTS> struct CrossedPanel {
         }
     }
 
-    template <class C, int N> static INLINE void read(C (&values)[N], const C* strip) {
+    // Volatile, or the compiler keeps earlier reads in registers that are needed.
+    template <class C, int N> static INLINE void read(C (&values)[N], const volatile C* strip) {
 #pragma unroll
         for (int i = 0; i < N; ++i) values[i] = strip[i * ROWS];
     }

@@ -21,8 +21,8 @@ struct Strides {
 // Tap t of the convolution's output o reads its pixel o * stride - padding + t * dilation.
 struct Window {
     int pixels, outputs, taps, stride, dilation, padding;
-    int output_period;  // it and tap_period are the dilation and the stride, over their greatest common
-                        // divisor
+    // The dilation and the stride, each over their greatest common divisor; and the stride.
+    int output_period;
     Divisor<> tap_period, strides;
 };
 

@@ -1,21 +1,33 @@
 // The problem of adder/problem.cuh, tiled like a matrix product.
 //
 // A thread holds the sums of one strip for OUTPUTS outputs, and LANES threads share a strip. A stage is ROWS
-// channels at one y tap and one chunk of x taps; it is copied to shared memory while the one before is
-// summed.
+// channels at one y tap and one chunk of x taps, copied to shared memory while the stage before is summed.
 #include "adder/panel.cuh"
 #include "adder/problem.cuh"
 
 enum { OUTPUT_TILE, STRIP_TILE, SPLIT, X_PHASE, Y_PHASE };
 
+// Where a strip's first tap reads the source.
 struct alignas(16) Origin {
     Offset offset;
     int y, x;
 };
 
-// RESIDENT blocks share a multiprocessor's registers.
-// OUT_V: the result and the anchor move in packs of this many places. WHOLE: no stage or tile of outputs is
-// partial.
+// Phases differ in work. Starting from that of the first tap, which has the most, evens out the last wave.
+INLINE int phase_of(int block, const Digit& digit, const Window& window) {
+    int padding = window.padding;
+    int turned = digit.of(block) + digit.extent.value - digit.extent.take(padding);
+    return digit.extent.take(turned);
+}
+
+// The largest power of two, up to `most`, that unrolls a loop to no more than `limit` instructions.
+__host__ __device__ constexpr int unrolling(int instructions, int limit, int most) {
+    return most > 1 && most * instructions > limit ? unrolling(instructions, limit, most / 2) : most;
+}
+
+// OUT_V: the result and the anchors move in packs of this many places.
+// WHOLE: no stage or tile of outputs is partial.
+// RESIDENT: the blocks that share a multiprocessor's registers.
 template <class Term, Direction DIRECTION, class C, class S, int OUTPUTS, int LANES, int ROWS, int OUT_V,
           bool WHOLE, int RESIDENT, class Source, class Weight, class Extra, class Out>
 __global__ void __launch_bounds__(THREADS, RESIDENT)
@@ -30,19 +42,12 @@ __global__ void __launch_bounds__(THREADS, RESIDENT)
     Origin* origins = shared_memory<Origin>();
     C* panels = reinterpret_cast<C*>(origins + STRIPS);
 
-    const int block = blockIdx.x, split = p.digits[SPLIT].of(block),
-              strip_tile = p.digits[STRIP_TILE].of(block);
-    const int first_output = p.digits[OUTPUT_TILE].of(block) * TILE_OUTPUTS,
-              outputs = p.outputs - first_output;
-    // Phases differ in work. Starting from that of the first tap, which has the most, evens out the last
-    // wave.
-    const auto phase = [&](int digit, const Window& window) {
-        int padding = window.padding;
-        const Divisor<>& phases = p.digits[digit].extent;
-        int turned = p.digits[digit].of(block) + phases.value - phases.take(padding);
-        return phases.take(turned);
-    };
-    const Walk y = walk<DIRECTION>(p.y, phase(Y_PHASE, p.y)), x = walk<DIRECTION>(p.x, phase(X_PHASE, p.x));
+    const int block = blockIdx.x, split = p.digits[SPLIT].of(block);
+    const int first_strip = p.digits[STRIP_TILE].of(block) * STRIPS;
+    const int first_output = p.digits[OUTPUT_TILE].of(block) * TILE_OUTPUTS;
+    const int outputs = p.outputs - first_output;
+    const Walk y = walk<DIRECTION>(p.y, phase_of(block, p.digits[Y_PHASE], p.y));
+    const Walk x = walk<DIRECTION>(p.x, phase_of(block, p.digits[X_PHASE], p.x));
 
     source += p.group_offset(p.source, block);
     weight += p.group_offset(p.weight, block) + first_output * p.weight.output;
@@ -54,7 +59,7 @@ __global__ void __launch_bounds__(THREADS, RESIDENT)
         bool exists;
     };
     const auto place = [&](int strip) {
-        strip += strip_tile * STRIPS;
+        strip += first_strip;
         int image = least(strip, p.strips - 1);
         const int at_x = p.row_strips.take(image) * S::PLACES, at_y = p.image_rows.take(image);
         return Place{image, at_y, at_x, strip < p.strips};
@@ -83,8 +88,8 @@ __global__ void __launch_bounds__(THREADS, RESIDENT)
     };
 
     const int chunks = ceil_div(x.taps, S::TAPS), stages = ceil_div(p.channels, ROWS) * y.taps * chunks;
-    const int share = p.digits[SPLIT].share(stages), begin = split * share,
-              count = least(share, stages - begin);
+    const int share = p.digits[SPLIT].share(stages), begin = split * share;
+    const int count = least(share, stages - begin);
 
     C sums[OUTPUTS][S::PLACES] = {}, anchors[OUTPUTS][S::PLACES] = {};
     if (count > 0) {
@@ -97,9 +102,11 @@ __global__ void __launch_bounds__(THREADS, RESIDENT)
                                   WHOLE || output(n) < outputs ? line.extent : 0);
         }
         int x_tap = 0, y_tap = 0, channel = 0, rows = 0, taps = 0;
-        if (begin > 0)
-            x_tap = begin % chunks * S::TAPS, y_tap = begin / chunks % y.taps,
+        if (begin > 0) {
+            x_tap = begin % chunks * S::TAPS;
+            y_tap = begin / chunks % y.taps;
             channel = begin / chunks / y.taps * ROWS;
+        }
         for (int stage = 0; stage <= count; ++stage) {
             finish_copies();
             const int loaded_rows = WHOLE ? ROWS : rows, loaded_taps = taps;
@@ -121,10 +128,8 @@ __global__ void __launch_bounds__(THREADS, RESIDENT)
                 Weights::template load<Weight>(
                     next + Sources::SIZE, weight,
                     Steps{p.weight.channel, x.tap_step * p.weight.x, 1, rows, WHOLE}, [&](int n) {
-                        return Line{corner + n * p.weight.output, 0,
-                                    !WHOLE && n >= outputs ? 0
-                                    : S::RAGGED            ? taps
-                                                           : S::TAPS};
+                        const int extent = S::RAGGED ? taps : S::TAPS;
+                        return Line{corner + n * p.weight.output, 0, WHOLE || n < outputs ? extent : 0};
                     });
                 if ((x_tap += S::TAPS) >= x.taps) x_tap = 0, ++y_tap;
                 if (y_tap == y.taps) y_tap = 0, channel += ROWS;
@@ -134,15 +139,9 @@ __global__ void __launch_bounds__(THREADS, RESIDENT)
             const C* loaded = panels + (stage + 1) % 2 * STAGE;
             const C* source_row = loaded + strip * Sources::STRIP_PITCH;
             const C* weight_row = loaded + Sources::SIZE + output(0);
-            // The unrolled loop must stay in the instruction cache, beside the longer copy code of narrow
-            // tiles.
-            constexpr int LOOP_INSTRUCTIONS = LANES < 8 ? 1200 : 1600;
-            constexpr int FITTING = LOOP_INSTRUCTIONS / (OUTPUTS * S::PLACES * S::TAPS * Term::INSTRUCTIONS);
-            constexpr int UNROLL = least(ROWS, FITTING >= 16  ? 16
-                                               : FITTING >= 8 ? 8
-                                               : FITTING >= 4 ? 4
-                                               : FITTING >= 2 ? 2
-                                                              : 1);
+            // The loop must stay in the instruction cache, beside the longer copy code of narrow tiles.
+            constexpr int ROW_INSTRUCTIONS = OUTPUTS * S::PLACES * S::TAPS * Term::INSTRUCTIONS;
+            constexpr int UNROLL = unrolling(ROW_INSTRUCTIONS, LANES < 8 ? 1200 : 1600, ROWS);
 #pragma unroll UNROLL
             for (int row = 0; row < loaded_rows;
                  ++row, source_row += Sources::ROW_PITCH, weight_row += Weights::ROW_PITCH) {

@@ -16,9 +16,8 @@ template <class T> struct Halves {
     static constexpr bool HAS_LOW = sizeof(T) > 2 || SAME<T, int16> || SAME<T, uint16>;
     float high, low;
 
-    // `use` nudges the rounding by a few ulps, so that each use of a value is split anew where it is needed.
-    // Left to share one split, the compiler copies it into adjacent registers before every product, or
-    // spills.
+    // `use` nudges the rounding by a few ulps, so that a value is split anew for each use. Left to share one
+    // split, the compiler copies it into adjacent registers before every product, or spills.
     INLINE Halves(float x, int use = 0)
         : high(HAS_LOW ? from_bits<float>((from_bits<uint32>(x) + 0x1000 - use) & 0xffffe000) : x),
           low(x - high) {}
@@ -96,8 +95,7 @@ __global__ void __launch_bounds__(THREADS, sizeof(C) == 4 ? 3 : 2)
     for (int stage = 0; stage <= count; ++stage) {
         finish_copies();
         if (stage < count) {
-            // Lines through output (y, x) times `scale` plus (down, across), of an array of that height and
-            // width.
+            // Strips at an output's (y, x) times the scales, plus (down, across), in an array of that size.
             const auto lines = [&](const Strides& strides, int y_scale, int x_scale, int down, int across,
                                    int height, int width) {
                 return [=, &p, &strides](int strip) {
@@ -124,8 +122,6 @@ __global__ void __launch_bounds__(THREADS, sizeof(C) == 4 ? 3 : 2)
             loaded + Xs::SIZE + (warp_filter + row) * Gs::ROW_PITCH + team * WARP_STRIPS * Gs::STRIP_PITCH;
 #pragma unroll
         for (int m = 0; m < M; ++m) {
-            if (Xs::ROW_PITCH == 1 && S::TAPS > 1)
-                __syncwarp();  // has a crossed x read afresh, or it would spill
             C gs[2][PLACES];
 #pragma unroll
             for (int i = 0; i < 2; ++i) {

@@ -112,8 +112,7 @@ template <class T> INLINE T* shared_memory() {
     return reinterpret_cast<T*>(shared_bytes);
 }
 
-// A shared address `count` steps of `bytes` on. Hidden from the optimiser, it takes one instruction, not
-// three.
+// A shared address `count` steps of `bytes` on, in one instruction where the optimiser takes three.
 template <class T> INLINE T* step_shared(T* address, int count, int bytes) {
 #if ARCHITECTURE
     unsigned moved;

@@ -34,8 +34,7 @@ template <Segments SEGMENTS, int MOST, class T, int V, class C> struct Rows {
           count(count),
           skew((uint32(uint64(array) / sizeof(T)) + uint32(origin)) % V) {}
 
-    // Calls visit(address in shared memory, address in the array, place in its segment) for each aligned
-    // pack.
+    // Calls visit(shared address, address in the array, place in its segment) for each aligned pack.
     template <class A, class Visit> INLINE void for_each_pack(T* shared, A* array, Visit visit) const {
         if constexpr (SEGMENTS == SHORT) {
             // A thread keeps its place, and takes every V-th row: those have the same skew.

@@ -20,7 +20,6 @@ struct Dimension {
 extern Dimension threadIdx, blockIdx, blockDim, gridDim;
 extern unsigned char* shared_bytes;
 void __syncthreads();
-inline void __syncwarp() {}
 
 namespace emulator {
 // Publishes up to 32 bytes, waits for the warp, and returns every lane's, 32 bytes apart.

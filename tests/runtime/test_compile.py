@@ -83,7 +83,8 @@ def test_kernels_compile_and_fit(family, dtype, gpu):
         assert cubin.startswith(b"\x7fELF")
         if int(re.search(r"(\d+) bytes spill stores", log)[1]):
             spilling.append(kernel.name)
-    assert gpu != H100 or not spilling
+    if gpu == H100:
+        assert spilling == []
 
 
 def test_an_edited_header_changes_the_text_that_is_cached(tmp_path, monkeypatch):
