@@ -24,16 +24,24 @@ PLACES, WARP_STRIPS, WARPS = 8, 4, 4
 MMA_CYCLES = 6.5  # for one 16 x 8 x 8 product
 BUSY = (0.6, 0.88, 1.0)
 DIRECT_PAIRS = 16  # (filter, channel) pairs in a group, up to which a warp's tile of 128 is too empty
+DIRECT_BLOCKS = 20  # for each multiprocessor: done before one tile without tensor cores would be
 DIRECT_THREADS = 256
 
 
 def add_products(planner: Planner, problem: Problem, eta: float | None) -> None:
-    if problem.outputs.extent * problem.channels.extent <= DIRECT_PAIRS:
+    pairs = problem.outputs.extent * problem.channels.extent
+    blocks = pairs * problem.groups[0].extent * ceil_div(problem.strip_count(PLACES), DIRECT_THREADS)
+    small = blocks * problem.y.window.taps <= DIRECT_BLOCKS * planner.gpu.multiprocessors
+    if pairs <= DIRECT_PAIRS or (small and not _on_tensor_cores(planner.gpu, problem)):
         _direct(planner, problem, eta)
     else:
         turned = problem.transposed()
         short_rows = problem.places(problem.x) <= PLACES // 2 < turned.places(turned.x)
         _tiled(planner, turned if short_rows else problem, eta)
+
+
+def _on_tensor_cores(gpu: Gpu, problem: Problem) -> bool:
+    return problem.dtype == "float32" and gpu.architecture >= 80
 
 
 class Tile(NamedTuple):
@@ -129,7 +137,7 @@ def _tiled(planner: Planner, p: Problem, eta: float | None) -> None:
         name = template(
             "adder_weight_tiled",
             p.dtype,
-            p.dtype == "float32" and gpu.architecture >= 80,
+            _on_tensor_cores(gpu, p),
             strip.name,
             PACK if p.has_packs(EXTRA, p.x.window.outputs) else 1,
             *tile,

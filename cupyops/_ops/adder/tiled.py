@@ -130,7 +130,7 @@ class Tiled(NamedTuple):
 
 def _strip(problem: Problem, term: Term, places: int) -> tuple[Strip, int]:
     """And the width of the result's packs. Where both sides could have packs, both or neither do."""
-    if places % PACK or (places == PACK and problem.taps(problem.x) > 1):  # or halos would triple the strip
+    if places % PACK or (places == PACK and problem.taps(problem.x) > 2):  # or halos would triple the strip
         return problem.strip(places), 1
     arrays = (OUT, EXTRA) if term.anchored else (OUT,)
     results = all(problem.has_packs(which, problem.extent(problem.x)) for which in arrays)
