@@ -23,9 +23,7 @@ THREADS = 256
 PACKS_PER_THREAD = 2
 ELEMENTS_PER_THREAD = 8  # where packs cannot be used
 RESIDENT_BLOCKS = 8
-SUM_PACKS_PER_THREAD = 2
 SUM_BLOCKS = 32  # for each multiprocessor; few enough for one block to add up
-WRITING_SUM_BLOCKS = 32  # when it also writes a result
 SINGLE_BLOCK_TILES = 3  # quicker than a second launch
 
 
@@ -71,7 +69,7 @@ def pointwise(
     elif any(all(array.strides) for array in gathered):
         width, unroll = 1, ELEMENTS_PER_THREAD  # so that neighbouring threads touch neighbouring elements
     else:
-        unroll = SUM_PACKS_PER_THREAD if isinstance(total, Sum) and second is None else PACKS_PER_THREAD
+        unroll = PACKS_PER_THREAD
     tile = THREADS * width * (unroll if isinstance(total, Sum) else min(unroll, fills // width + 1))
     # Elements past the last pack get a block of their own, unless that would take a second launch.
     rest = space.size % width if not isinstance(total, Sum) else 0
@@ -91,7 +89,7 @@ def pointwise(
     first = total.out if isinstance(total, Sum) else total
     if isinstance(total, Sum):
         constants[0] = total.factor
-        most = (SUM_BLOCKS if second is None else WRITING_SUM_BLOCKS) * planner.gpu.multiprocessors
+        most = SUM_BLOCKS * planner.gpu.multiprocessors
         blocks = 1 if blocks <= SINGLE_BLOCK_TILES else min(blocks, most)
         first = total.out if blocks == 1 else planner.temporary(dense((blocks,), total.out.dtype))
 
