@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from cupyops._arrays import PACK_BYTES, Array
+from cupyops._bridges.programs import CACHED_CALLS
 from cupyops._bridges.scalars import common_device, foreign, scalar
 from cupyops._operator import Operator, Settings
-from cupyops._runtime.program import CACHED_PROGRAMS, Program, cupy, current_device
+from cupyops._runtime.program import Program, cupy, current_device
 
 ndarray = cupy.ndarray
 _alloc = cupy.cuda.alloc
@@ -49,7 +50,7 @@ def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any
     return out
 
 
-@functools.lru_cache(CACHED_PROGRAMS)
+@functools.lru_cache(CACHED_CALLS)
 def _prepare(
     operator: Operator, settings: Settings, through_temporary: bool, *keys: Any
 ) -> tuple[Program, list[tuple[Any, ...]]]:

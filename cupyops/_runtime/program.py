@@ -13,7 +13,6 @@ from cupyops._runtime import compiler
 from cupyops._runtime.plan import NULL
 
 cupy = compiler.cupy
-CACHED_PROGRAMS = 1024  # for each library
 _NULL = cupy.cuda.function.CIntptr(0)
 current_device = cupy.cuda.runtime.getDevice
 
