@@ -140,9 +140,14 @@ def copy(planner: Planner, out: Array, source: Operand, scale: float = 1.0) -> N
 
 
 def as_layout(planner: Planner, operand: Operand, layout: Array) -> Array:
-    """The operand itself if it has this dense layout and type, or else a copy that does."""
-    if isinstance(operand, Array) and operand.dtype == layout.dtype and operand.has_layout_of(layout):
-        return operand
+    """The operand itself if it is a float array of this dense layout, or else a copy that is.
+
+    Kernels store only floats: integers and scalars take the layout's dtype, and floats keep their own.
+    """
+    if isinstance(operand, Array) and operand.dtype in _dtypes.FLOATS:
+        if operand.has_layout_of(layout):
+            return operand
+        layout = layout._replace(dtype=operand.dtype)
     temporary = planner.temporary(layout)
     copy(planner, temporary, operand)
     return temporary

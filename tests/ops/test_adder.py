@@ -186,3 +186,10 @@ def test_nan_between_strides_is_never_read(backend):
 )
 def test_real_networks(backend, layout, x, weight, options):
     check_layer(backend, x, weight, layout=layout, **options)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16", "float32"])
+def test_weight_gradient_with_the_batch_innermost(backend, dtype):
+    x = np.asfortranarray(normal((3, 4, 5, 6), dtype, scale=9))
+    g, weight = np.asfortranarray(normal((3, 2, 3, 4), seed=1)), normal((2, 4, 3, 3), seed=2)
+    check(backend, adder_conv2d_grad_weight, g, x, weight)

@@ -98,3 +98,11 @@ def test_against_pytorch():
 )
 def test_large(backend, a, b, dtype):
     check_both(backend, normal(a, dtype), normal(b, dtype, seed=1))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int32", "int64"])
+def test_integers_whose_leading_axes_broadcast_by_turns(backend, dtype):
+    """More patterns of broadcasting than the kernels walk, so the operands are copied first."""
+    a = np.abs(normal((2, 1, 2, 1, 3, 5), scale=9)).round().astype(dtype)
+    b = np.abs(normal((1, 2, 1, 2, 4, 5), scale=9, seed=1)).round().astype(dtype)
+    check_both(backend, a, b)

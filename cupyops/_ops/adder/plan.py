@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 from cupyops._arrays import Array, Operand, Shape, compute_type, dense
-from cupyops._dtypes import FLOATS
 from cupyops._ops.adder.geometry import Window, windows
 from cupyops._ops.adder.problem import Axis, Problem, Sliding, Term, arrange
 from cupyops._ops.adder.products import add_products
@@ -87,15 +86,11 @@ def _simplified(window: Window) -> Window:
     return window._replace(stride=min(window.stride, max(1, window.pixels + 2 * window.padding - reach)))
 
 
-def _batch_outermost(planner: Planner, images: Array, rank: int) -> Array:
+def _batch_outermost(planner: Planner, images: Array, rank: int, dtype: str) -> Array:
     """Lanes never run along the batch; were it the fastest axis, each load would fetch its own sector."""
     moving = [axis for axis in images.order if images.shape[axis] > 1 and images.strides[axis]]
     if images.ndim == rank + 2 and moving[-1:] == [0] and any(axis > 1 for axis in moving):
-        return (
-            as_layout(planner, images, dense(images.shape, images.dtype))
-            if images.dtype in FLOATS
-            else images
-        )
+        return as_layout(planner, images, dense(images.shape, dtype))
     return images
 
 
@@ -123,7 +118,7 @@ def grad_weight(
 ) -> None:
     layer, dtype = Layer(x, weight, *settings), compute_type(grad_output, x, weight)
     g = as_array(planner, grad_output, layer.output_shape, dtype)
-    x, g = (_batch_outermost(planner, array, layer.rank) for array in (x, g))
+    x, g = (_batch_outermost(planner, array, layer.rank, dtype) for array in (x, g))
     with written_as(planner, out) as gradient:
         walked = layer.input(x), layer.weight(weight), layer.output(g), layer.weight(gradient)
         add_products(planner, layer.problem(dtype, *walked), eta=settings[-1])

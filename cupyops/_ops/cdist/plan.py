@@ -23,10 +23,6 @@ def _merged(axes: Sequence[Axis]) -> list[Axis]:
     return [Axis(*axis) for axis in merge_axes(axes, NARROW_OFFSET)]
 
 
-def _expanded(planner: Planner, lead: Shape, array: Array) -> Array:
-    return as_layout(planner, array, dense(lead + array.shape[-2:], array.dtype))
-
-
 def _problem(
     arrays: tuple[Array, Array, Array | None, Array],
     dtype: str,
@@ -53,7 +49,7 @@ def _matrix_strides(array: Array) -> Shape:
 def distances(planner: Planner, out: Array, a: Array, b: Array) -> None:
     lead = out.shape[:-2]
     if len(_merged(_axes(lead, a, b, out))) > GROUP_AXES:
-        a, b = _expanded(planner, lead, a), _expanded(planner, lead, b)
+        a, b = (as_layout(planner, m, dense(lead + m.shape[-2:], out.dtype)) for m in (a, b))
         layout = dense(out.shape, out.dtype)
     else:
         layout = None
@@ -89,8 +85,8 @@ def gradient(planner: Planner, out: Array, grad_output: Operand, a: Array, b: Ar
         return
     # Any pattern of broadcasting is two axes once the summed ones come first in dense copies.
     order = (*sorted(range(rank), key=lambda axis: own_lead[axis] == lead[axis]), rank, rank + 1)
-    g, other = (as_layout(planner, m, dense(lead + m.shape[-2:], m.dtype, order)) for m in (g, other))
-    own = as_layout(planner, own, dense(own.shape, own.dtype))
+    g, other = (as_layout(planner, m, dense(lead + m.shape[-2:], dtype, order)) for m in (g, other))
+    own = as_layout(planner, own, dense(own.shape, dtype))
     with written_as(planner, out, dense(out.shape, out.dtype)) as result:
         _add_gradient(planner, dtype, lead, own_lead, (g, other, own, result), of_b)
 

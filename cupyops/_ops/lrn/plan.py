@@ -61,13 +61,9 @@ def lrn_grad(
                 planner, out, x if grad_output is None else grad_output, float(np.float64(k) ** -beta)
             )
 
-    def stored(operand: Operand) -> Array:
-        is_float = isinstance(operand, Array) and operand.dtype in _dtypes.FLOATS
-        return as_layout(planner, operand, like(x, operand.dtype if is_float else dtype))  # type: ignore[union-attr]
-
-    order = x.order
-    x = stored(x)
-    g = None if grad_output is None else stored(grad_output)
+    order, layout = x.order, like(x, dtype)
+    x = as_layout(planner, x, layout)
+    g = None if grad_output is None else as_layout(planner, grad_output, layout)
     columns = math.prod(x.shape[a] for a in order[order.index(axis % x.ndim) + 1 :])
     before, after = min(before, channels - 1), min(after, channels - 1)
     types = dtype, x.dtype, (g or x).dtype
