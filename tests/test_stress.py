@@ -194,7 +194,8 @@ def test_processes_fill_one_cold_cache(tmp_path):
 
 
 def test_memory_stays_flat_over_10000_shapes():
-    buffer, weight = cupy.zeros(100 * 8 * 100 * 16, np.float32), cupy.zeros((8, 8, 3, 3), np.float32)
+    shapes = np.random.default_rng(0).permutation(list(np.ndindex(10, 25, 40))) + 1
+    buffer, weight = cupy.zeros(10 * 8 * 25 * 40, np.float32), cupy.zeros((8, 8, 3, 3), np.float32)
     calls = [
         cupyops.lrn,
         cupyops.logsigmoid,
@@ -203,9 +204,8 @@ def test_memory_stays_flat_over_10000_shapes():
     ]
     pool, python_blocks = cupy.cuda.MemoryPool(), []
     with cupy.cuda.using_allocator(pool.malloc):
-        for step, code in enumerate(np.random.default_rng(0).permutation(10_000).tolist()):
-            batch, height = 1 + code // 100, 1 + code % 100
-            calls[step % len(calls)](buffer[: batch * 8 * height * 16].reshape(batch, 8, height, 16))
+        for step, (batch, height, width) in enumerate(shapes.tolist()):
+            calls[step % len(calls)](buffer[: batch * 8 * height * width].reshape(batch, 8, height, width))
             if step % 100 == 0:
                 python_blocks.append(sys.getallocatedblocks())
     cupy.cuda.Device().synchronize()
