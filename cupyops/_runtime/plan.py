@@ -13,7 +13,7 @@ NARROW_OFFSET = 2**30  # leaves 32-bit offsets room to step past the end
 NULL = -1  # the buffer of an absent array
 WARP = 32
 _WORKSPACE_ALIGNMENT = 256
-_RESERVED_BYTES = 1024  # of shared memory, for each block
+RESERVED_BYTES = 1024  # of shared memory, for each block
 
 
 class Gpu(NamedTuple):
@@ -32,7 +32,7 @@ class Gpu(NamedTuple):
 
     def resident(self, shared: int, most: int) -> int:
         """The blocks that fit in `staging_bytes`, where registers allow `most`."""
-        taken = round_up(shared, 128) + _RESERVED_BYTES
+        taken = round_up(shared, 128) + RESERVED_BYTES
         if min(most, self.shared_per_multiprocessor // taken) * taken <= self.staging_bytes:
             return max(1, min(most, self.staging_bytes // taken))
         # Only for so few blocks can a block's size leave the spare memory too small for another.
@@ -44,7 +44,7 @@ class Gpu(NamedTuple):
         resident = self.resident(shared, most)
         if resident == most:
             return shared
-        return max(shared, self.shared_per_multiprocessor // (resident + 1) - _RESERVED_BYTES + 1)
+        return max(shared, self.shared_per_multiprocessor // (resident + 1) - RESERVED_BYTES + 1)
 
 
 class Kernel(NamedTuple):

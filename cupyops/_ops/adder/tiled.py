@@ -22,7 +22,16 @@ from cupyops._ops.adder.problem import (
     group_extents,
     number,
 )
-from cupyops._runtime.plan import Gpu, Kernel, Planner, ceil_div, next_power_of_two, round_up, template
+from cupyops._runtime.plan import (
+    RESERVED_BYTES,
+    Gpu,
+    Kernel,
+    Planner,
+    ceil_div,
+    next_power_of_two,
+    round_up,
+    template,
+)
 
 PLACES = (8, 7, 4)  # 7 divides the rows of ImageNet networks
 MAX_ROWS = 16
@@ -60,6 +69,10 @@ class Tiled(NamedTuple):
         return 4 if held <= (56 if few_slots else 32) else 3 if held <= 64 else 2
 
     @property
+    def origin_bytes(self) -> int:
+        return 16 * self.strips
+
+    @property
     def stage_bytes(self) -> int:
         weights = self.rows * panels.row_pitch(self.strip.taps * self.tile_outputs)
         return (panels.panel_size(self.rows, self.strips, self.strip.slots) + weights) * self.problem.itemsize
@@ -67,7 +80,7 @@ class Tiled(NamedTuple):
     @property
     def shared(self) -> int:
         results = panels.panel_size(self.tile_outputs, self.strips, self.strip.places)
-        return 16 * self.strips + max(2 * self.stage_bytes, results * self.problem.itemsize)
+        return self.origin_bytes + max(2 * self.stage_bytes, results * self.problem.itemsize)
 
     @property
     def stages(self) -> int:
@@ -180,8 +193,8 @@ def _tilings(gpu: Gpu, problem: Problem, term: Term) -> Iterator[Tiled]:
             lanes = min(most_lanes, next_power_of_two(ceil_div(extent, outputs)))
             rows = min(most_rows, next_power_of_two(p.channels.extent))
             tile = Tiled(p, term, strip, out_width, outputs, lanes, rows)
-            room = min(gpu.staging_bytes // tile.resident - 1024, gpu.shared_per_block)
-            while tile.rows > 1 and 16 * tile.strips + 2 * tile.stage_bytes > max(room, 40 * 1024):
+            room = min(gpu.staging_bytes // tile.resident - RESERVED_BYTES, gpu.shared_per_block)
+            while tile.rows > 1 and tile.origin_bytes + 2 * tile.stage_bytes > max(room, 40 * 1024):
                 tile = tile._replace(rows=tile.rows // 2)
             yield tile
 
