@@ -2,13 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from cupyops import _dtypes
 from cupyops._arrays import Array, Operand
 
-Settings = tuple[Any, ...]  # the checked arguments that are not arrays; hashable
+Settings = Any  # the checked arguments that are not arrays, as the operator's own NamedTuple
 OPERATORS: dict[str, "Operator"] = {}
+
+
+class NoSettings(NamedTuple):
+    pass
+
+
+NO_SETTINGS = NoSettings()
 
 
 def check_dtype(name: str, dtype: str) -> None:
@@ -44,18 +51,19 @@ class Framework(Protocol):
 class Operator:
     name: str
     arrays: tuple[str, ...]  # the names of the array arguments
-    settings: tuple[str, ...]  # each as "type name", in the types of PyTorch's schemas
+    # A NamedTuple. Saved `torch.export` programs hold its fields, so a new one comes last and has a default.
+    settings: Any
 
-    # (*operands, *settings) -> a dense Array for each result; raises for shapes that do not fit
+    # (*operands, settings) -> a dense Array for each result; raises for shapes that do not fit
     results: Callable[..., tuple[Array, ...]]
-    # (planner, *results, *operands, *settings): adds the launches; a result may have any strides
+    # (planner, *results, *operands, settings): adds the launches; a result may have any strides
     plan: Callable[..., None]
-    # (*results, *arrays, *settings): fills NumPy results, which overlap no input
+    # (*results, *arrays, settings): fills NumPy results, which overlap no input
     reference: Callable[..., None]
-    # (framework, wanted, *grad_outputs, *arrays, *settings) -> a gradient or None for each array.
+    # (framework, wanted, *grad_outputs, *arrays, settings) -> a gradient or None for each array.
     # The framework sums a gradient over broadcast axes and casts it. No rule: differentiating raises.
     gradient: Callable[..., tuple[Any, ...]] | None = None
-    # (framework, mapped, *arrays, *settings) -> the results for a batch along the first axis of the
+    # (framework, mapped, *arrays, settings) -> the results for a batch along the first axis of the
     # mapped arrays; `batch` reshapes and casts them. No rule, or None from it: one call for each item.
     batched: Callable[..., Any] | None = None
 
@@ -63,7 +71,7 @@ class Operator:
     optional: tuple[str, ...] = ()  # arrays that may be None
     constants: tuple[str, ...] = ()  # arrays that must not ask for a gradient
     pointwise: bool = False  # the result may lie exactly on an input
-    # (wanted, *settings) -> whether a wanted gradient is normalised, which cancels a loss scale
+    # (wanted, settings) -> whether a wanted gradient is normalised, which cancels a loss scale
     cancels_loss_scale: Callable[..., bool] | None = None
 
     def __post_init__(self) -> None:
@@ -78,7 +86,7 @@ class Operator:
                 raise TypeError(f"{name} must be an array, not None")
             if isinstance(operand, Array):
                 check_dtype(name, operand.dtype)
-        results = self.results(*operands, *settings)
+        results = self.results(*operands, settings)
         if out is None:
             return results
         check_out(out, results[0])
@@ -106,7 +114,7 @@ class Operator:
     ) -> list[Any]:
         if self.gradient is None:
             raise NotImplementedError(f"cupyops has no derivative of {self.name}, which is itself a gradient")
-        gradients = self.gradient(framework, wanted, *grad_outputs, *arrays, *settings)
+        gradients = self.gradient(framework, wanted, *grad_outputs, *arrays, settings)
         return [gradient if asks else None for gradient, asks in zip(gradients, wanted, strict=True)]
 
     def no_forward_mode(self) -> NotImplementedError:
@@ -121,7 +129,7 @@ class Operator:
         layouts: Sequence[Array],
     ) -> list[Any] | None:
         """The results for a whole batch, given those of one item; None if the items must go one by one."""
-        results = None if self.batched is None else self.batched(framework, mapped, *arrays, *settings)
+        results = None if self.batched is None else self.batched(framework, mapped, *arrays, settings)
         if results is None:
             return None
         size = arrays[mapped.index(True)].shape[0]

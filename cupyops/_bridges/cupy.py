@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from cupyops._arrays import PACK_BYTES, Array
+from cupyops._bridges.gpu import GpuProgram
 from cupyops._bridges.programs import CACHED_CALLS
 from cupyops._bridges.scalars import common_device, foreign, scalar
 from cupyops._operator import Operator, Settings
-from cupyops._runtime.program import Program, cupy, current_device
+from cupyops._runtime.program import cupy, current_device
 
 ndarray = cupy.ndarray
 _alloc = cupy.cuda.alloc
@@ -53,13 +54,13 @@ def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any
 @functools.lru_cache(CACHED_CALLS)
 def _prepare(
     operator: Operator, settings: Settings, through_temporary: bool, *keys: Any
-) -> tuple[Program, list[tuple[Any, ...]]]:
+) -> tuple[GpuProgram, list[tuple[Any, ...]]]:
     device = common_device(operator, [key[-1] if isinstance(key, tuple) else None for key in keys])
     described = [_describe(name, key) for name, key in zip((*operator.arrays, "out"), keys, strict=False)]
     operands, out = described[: len(operator.arrays)], described[len(operator.arrays) :]
     results = operator.resolve(operands, settings, *out)
     layouts = [(r.shape, np.dtype(r.dtype), r.nbytes, _byte_strides(r)) for r in results]
-    return Program(operator, operands, settings, results, device, through_temporary), layouts
+    return GpuProgram(operator, operands, settings, results, device, through_temporary), layouts
 
 
 def _describe(name: str, key: Any) -> Any:

@@ -31,7 +31,7 @@ class _Spec(NamedTuple):
     slots: tuple[Any, ...]  # for each array argument: a scalar, None, or ... for a JAX array
 
     def __repr__(self) -> str:
-        return f"{self.operator.name}{self.settings}"
+        return f"{self.operator.name}{tuple(self.settings)}"
 
     def fill(self, values: Sequence[Any]) -> list[Any]:
         """The array arguments, given a value for each JAX array."""
@@ -134,11 +134,12 @@ def _on_cpu(*arrays: jax.Array, spec: _Spec) -> list[jax.Array]:
 
 
 def _on_gpu(*arrays: jax.Array, spec: _Spec) -> list[jax.Array]:
-    from cupyops._runtime.program import Program, Stream
+    from cupyops._bridges.gpu import GpuProgram
+    from cupyops._runtime.program import Stream
 
     # Any local GPU may get the call, and XLA must know the size of the workspace before it runs.
     devices = [device.local_hardware_id for device in jax.local_devices(backend="cuda")]
-    programs = {device: Program(*_program_arguments(spec, arrays), device) for device in devices}
+    programs = {device: GpuProgram(*_program_arguments(spec, arrays), device) for device in devices}
     workspace = max(program.workspace for program in programs.values())
 
     def run(context: Any, device: int, pointers: list[int]) -> None:

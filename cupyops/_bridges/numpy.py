@@ -39,7 +39,7 @@ def compute(
         out[...] = temporary
     elif any(result.size for result in results):
         with np.errstate(all="ignore"):  # as on the GPU, NaN and infinity propagate in silence
-            operator.reference(*map(np.asarray, results), *arrays, *settings)
+            operator.reference(*map(np.asarray, results), *arrays, settings)
 
 
 def describe(value: Any) -> Any:

@@ -50,6 +50,11 @@ def cuts(shape: Sequence[int], costs: Sequence[float], size: int) -> list[list[s
     ]
 
 
+def absolute_difference(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    d = a - b
+    return np.abs(d, out=d)
+
+
 def sum_terms(
     dtype: ComputeType, out: np.ndarray, term: Callable[..., np.ndarray], *arrays: np.ndarray
 ) -> None:

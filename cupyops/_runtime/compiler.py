@@ -3,8 +3,9 @@
 import functools
 from typing import Any
 
+from cupyops._plan.gpu import Gpu
+from cupyops._plan.launches import Kernel
 from cupyops._runtime.libraries import import_cupy
-from cupyops._runtime.plan import Gpu, Kernel
 from cupyops._runtime.source import OPTIONS, source
 
 cupy = import_cupy()

@@ -1,16 +1,12 @@
-"""A checked, planned and compiled call, ready to launch on any pointers."""
+"""A compiled plan, ready to launch on any pointers."""
 
-from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cupyops._arrays import Array, Operand
-from cupyops._operator import Operator, Settings
-from cupyops._ops.planning import Hazards, make_plan
+from cupyops._plan.launches import NULL, Plan
 from cupyops._runtime import compiler
-from cupyops._runtime.plan import NULL
 
 cupy = compiler.cupy
 _NULL = cupy.cuda.function.CIntptr(0)
@@ -24,21 +20,9 @@ class Stream(NamedTuple):
 
 
 class Program:
-    def __init__(
-        self,
-        operator: Operator,
-        operands: Sequence[Operand],
-        settings: Settings,
-        results: Sequence[Array],
-        device: int,
-        through_temporary: bool = False,
-    ) -> None:
-        plan = make_plan(
-            operator, operands, settings, results, compiler.describe_gpu(device), through_temporary
-        )
+    def __init__(self, plan: Plan, device: int) -> None:
         self.device = device
         self.workspace = plan.workspace
-        self.hazards = Hazards(operator, operands, results[0])
         self._temporaries = plan.temporaries
         # These follow the pointers in one list, from which each launch picks its arguments.
         self._constants = [_by_value(launch.parameters) for launch in plan.launches] + [_NULL]

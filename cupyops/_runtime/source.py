@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from cupyops._runtime.plan import Kernel
+from cupyops._plan.launches import Kernel
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds the kernels inside the package, a checkout beside it.

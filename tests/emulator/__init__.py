@@ -11,8 +11,9 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from cupyops._bridges.numpy import describe
-from cupyops._ops.planning import Hazards, make_plan
-from cupyops._runtime.plan import NULL, WARP, Gpu
+from cupyops._kernels.planning import Hazards, make_plan
+from cupyops._plan.gpu import WARP, Gpu
+from cupyops._plan.launches import NULL
 from cupyops._runtime.source import source
 
 H100 = Gpu(90, 132, 227 * 1024, 228 * 1024)

@@ -4,7 +4,7 @@ from unittest import mock
 
 import cupyops
 from cupyops._arrays import dense
-from cupyops._ops.planning import make_plan
+from cupyops._kernels.planning import make_plan
 from tests.emulator import H100
 
 

@@ -5,8 +5,8 @@ import re
 import pytest
 
 import cupyops
+from cupyops._plan.launches import Kernel
 from cupyops._runtime import source
-from cupyops._runtime.plan import Kernel
 from tests.emulator import H100, T4
 from tests.oracles import FLOATS
 from tests.runtime.planning import array, launches, layer_launches

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cupyops
-from cupyops._runtime.plan import Kernel, Launch
+from cupyops._plan.launches import Kernel, Launch
 from cupyops._runtime.source import source
 from tests import emulator
 from tests.oracles import EXAMPLES, check, example, normal

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import cupyops
-from cupyops._runtime.plan import divisors
+from cupyops._plan.structs import divisors
 from tests.emulator import H100, T4
 from tests.oracles import FLOATS, accumulator
 from tests.runtime.planning import array, launches, layer_launches, layer_plans, plans

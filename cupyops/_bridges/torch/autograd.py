@@ -72,7 +72,7 @@ def record(run: Callable[..., Any], operator: Operator, arrays: Sequence[Any], s
     if (operator.constants or cancels) and torch.is_grad_enabled():
         wanted = [getattr(array, "requires_grad", False) for array in arrays]
         operator.check_wanted(wanted)
-        if cancels and cancels(wanted, *settings) and _autocasts_to_float16(arrays[wanted.index(True)]):
+        if cancels and cancels(wanted, settings) and _autocasts_to_float16(arrays[wanted.index(True)]):
             raise ValueError(
                 "eta normalises the weight gradient, which cancels the loss scale of float16 autocast: "
                 "a GradScaler would freeze the layer. Autocast to bfloat16 and remove the scaler; or pass "

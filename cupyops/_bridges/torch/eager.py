@@ -67,9 +67,10 @@ def _prepare(
     if device.type != "cuda" or torch.version.hip:
         raise ValueError(f"the tensors are on device {device}; move them to an NVIDIA GPU or the CPU")
 
-    from cupyops._runtime.program import Program, Stream
+    from cupyops._bridges.gpu import GpuProgram
+    from cupyops._runtime.program import Stream
 
-    program = Program(operator, operands, settings, results, device.index, through_temporary)
+    program = GpuProgram(operator, operands, settings, results, device.index, through_temporary)
     # torch.cuda.current_stream() takes as long as a launch.
     raw_stream, index = torch._C._cuda_getCurrentRawStream, device.index
     return program, layouts, device, lambda: Stream(raw_stream(index))

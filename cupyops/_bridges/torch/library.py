@@ -13,13 +13,14 @@ from torch import Tensor
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 
-from cupyops._arrays import Array
+from cupyops._arrays import Array, Shape
 from cupyops._bridges.scalars import common_device, scalar
 from cupyops._bridges.torch.autograd import TORCH, join, record, split
 from cupyops._bridges.torch.eager import dtype_name, run
 from cupyops._operator import OPERATORS, Operator, Settings, check_no_overlap, check_out
 
 _LIBRARY = torch.library.Library("cupyops", "DEF")
+_SCHEMA_TYPES = {int: "int", float: "float", bool: "bool", str: "str", Shape: "int[]", float | None: "float?"}
 
 
 def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any = None) -> Any:
@@ -50,8 +51,8 @@ def _op(operator: Operator) -> Any:
 
 def _unpack(operator: Operator, arguments: Sequence[Any]) -> tuple[list[Any], Settings]:
     count = len(operator.arrays)
-    settings = tuple(tuple(value) if isinstance(value, list) else value for value in arguments[2 * count :])
-    return join(arguments[:count], arguments[count : 2 * count]), settings
+    values = (tuple(value) if isinstance(value, list) else value for value in arguments[2 * count :])
+    return join(arguments[:count], arguments[count : 2 * count]), operator.settings(*values)
 
 
 def _describe(array: Any, batch_axes: int = 0) -> Any:
@@ -121,10 +122,16 @@ def _vmap(operator: Operator, info: Any, axes: Sequence[int | None], *arguments:
     return _pack(results), 0
 
 
+def _schema(settings: Any) -> list[str]:
+    defaults = {name: f"={value}" for name, value in settings._field_defaults.items()}
+    fields = settings.__annotations__.items()
+    return [f"{_SCHEMA_TYPES[kind]} {name}{defaults.get(name, '')}" for name, kind in fields]
+
+
 def _register(operator: Operator) -> None:
     tensors = [f"Tensor? {name}" for name in operator.arrays]
     scalars = [f"float? {name}_scalar" for name in operator.arrays]
-    arguments = ", ".join([*tensors, *scalars, *operator.settings])
+    arguments = ", ".join([*tensors, *scalars, *_schema(operator.settings)])
     results = ", ".join(["Tensor"] * operator.result_count)
     # A result's strides follow its inputs', so the compiler must keep those that it traced.
     tags = (torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag)

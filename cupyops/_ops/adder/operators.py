@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from cupyops._arguments import array, check_grad_output
-from cupyops._arrays import Array, Operand, Shape, compute_type, dense, gradient_like, shape_of
+from cupyops._arrays import Array, Operand, compute_type, dense, gradient_like, shape_of
 from cupyops._operator import Framework, Operator
 from cupyops._ops.adder import plan, reference
-from cupyops._ops.adder.geometry import windows
+from cupyops._ops.adder.settings import AdderSettings
 from cupyops._ops.batching import batch_size, item_shape, spread
 
-_SETTINGS = ("int[] stride", "int[] padding", "bool same", "int[] dilation", "int groups", "float? eta")
 _GRAD_ARRAYS = ("grad_output", "x", "weight")
 
 
@@ -19,14 +18,9 @@ def _results(
     x: Operand,
     weight: Operand,
     bias: Operand,
-    stride: Shape,
-    padding: Shape,
-    same: bool,
-    dilation: Shape,
-    groups: int,
-    eta: float | None,
+    settings: AdderSettings,
 ) -> tuple[Array]:
-    rank = len(stride)
+    rank, groups = settings.rank, settings.groups
     spatial = "length" if rank == 1 else "height, width"
     x_axes, weight_axes = f"([batch,] channels, {spatial})", f"(filters, channels / groups, {spatial})"
     x, weight = array("x", x, x_axes), array("weight", weight, weight_axes)
@@ -48,27 +42,37 @@ def _results(
             f"bias must be None or an array of shape ({filters},), not of shape {shape_of(bias)}"
         )
 
-    outputs = [window.outputs for window in windows(x.shape, weight.shape, stride, padding, same, dilation)]
+    outputs = [window.outputs for window in settings.windows(x.shape, weight.shape)]
     if any(count < 1 for count in outputs):
         raise ValueError(
-            f"weight of shape {weight.shape} with dilation {dilation} does not fit in x of shape {x.shape} "
-            f"with padding {padding}; pad more"
+            f"weight of shape {weight.shape} with dilation {settings.dilation} does not fit "
+            f"in x of shape {x.shape} with padding {settings.padding}; pad more"
         )
     return (dense((*x.shape[: -rank - 1], filters, *outputs), compute_type(x, weight, bias), x.order),)
 
 
-def _grad_input_results(grad_output: Operand, x: Operand, weight: Operand, *settings: Any) -> tuple[Array]:
-    check_grad_output(grad_output, _results(x, weight, None, *settings)[0].shape)
+def _grad_input_results(
+    grad_output: Operand, x: Operand, weight: Operand, settings: AdderSettings
+) -> tuple[Array]:
+    check_grad_output(grad_output, _results(x, weight, None, settings)[0].shape)
     return (gradient_like(x, grad_output, weight),)
 
 
-def _grad_weight_results(grad_output: Operand, x: Operand, weight: Operand, *settings: Any) -> tuple[Array]:
-    check_grad_output(grad_output, _results(x, weight, None, *settings)[0].shape)
+def _grad_weight_results(
+    grad_output: Operand, x: Operand, weight: Operand, settings: AdderSettings
+) -> tuple[Array]:
+    check_grad_output(grad_output, _results(x, weight, None, settings)[0].shape)
     return (gradient_like(weight, grad_output, x),)
 
 
 def _gradient(
-    framework: Framework, wanted: Sequence[bool], g: Any, x: Any, weight: Any, bias: Any, *settings: Any
+    framework: Framework,
+    wanted: Sequence[bool],
+    g: Any,
+    x: Any,
+    weight: Any,
+    bias: Any,
+    settings: AdderSettings,
 ) -> tuple[Any, Any, Any]:
     channel_axis = g.ndim - weight.ndim + 1
     return (
@@ -85,7 +89,7 @@ def _folded(images: Any, weight: Any) -> Any:
 
 
 def _batched(
-    framework: Framework, mapped: Sequence[bool], x: Any, weight: Any, bias: Any, *settings: Any
+    framework: Framework, mapped: Sequence[bool], x: Any, weight: Any, bias: Any, settings: AdderSettings
 ) -> Any:
     if any(mapped[1:]):
         return None
@@ -93,7 +97,7 @@ def _batched(
 
 
 def _grad_input_batched(
-    framework: Framework, mapped: Sequence[bool], g: Any, x: Any, weight: Any, *settings: Any
+    framework: Framework, mapped: Sequence[bool], g: Any, x: Any, weight: Any, settings: AdderSettings
 ) -> Any:
     if mapped[2] or (mapped[0] and g.ndim == 1):
         return None
@@ -107,14 +111,14 @@ def _grad_input_batched(
     return framework.call(ADDER_GRAD_INPUT, (*arrays, weight), settings)
 
 
-def _cancels_loss_scale(wanted: Sequence[bool], *settings: Any) -> bool:
-    return wanted[1] and settings[-1] is not None
+def _cancels_loss_scale(wanted: Sequence[bool], settings: AdderSettings) -> bool:
+    return wanted[1] and settings.eta is not None
 
 
 ADDER = Operator(
     "adder_conv",
     ("x", "weight", "bias"),
-    _SETTINGS,
+    AdderSettings,
     _results,
     plan.forward,
     reference.forward,
@@ -126,7 +130,7 @@ ADDER = Operator(
 ADDER_GRAD_INPUT = Operator(
     "adder_conv_grad_input",
     _GRAD_ARRAYS,
-    _SETTINGS,
+    AdderSettings,
     _grad_input_results,
     plan.grad_input,
     reference.grad_input,
@@ -135,7 +139,7 @@ ADDER_GRAD_INPUT = Operator(
 ADDER_GRAD_WEIGHT = Operator(
     "adder_conv_grad_weight",
     _GRAD_ARRAYS,
-    _SETTINGS,
+    AdderSettings,
     _grad_weight_results,
     plan.grad_weight,
     reference.grad_weight,

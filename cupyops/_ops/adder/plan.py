@@ -3,12 +3,13 @@
 from typing import Any, NamedTuple
 
 from cupyops._arrays import Array, Operand, Shape, compute_type, dense
-from cupyops._ops.adder.geometry import Window, windows
-from cupyops._ops.adder.problem import Axis, Problem, Sliding, Term, arrange
-from cupyops._ops.adder.products import add_products
-from cupyops._ops.adder.sums import add_sums
-from cupyops._ops.pointwise import as_array, as_layout, written_as
-from cupyops._runtime.plan import Planner
+from cupyops._kernels.l1.problem import Axis, Problem, Sliding, Term, arrange
+from cupyops._kernels.l1.products import add_products
+from cupyops._kernels.l1.sums import add_sums
+from cupyops._kernels.l1.window import Window
+from cupyops._kernels.pointwise import as_array, as_layout, written_as
+from cupyops._ops.adder.settings import AdderSettings
+from cupyops._plan.launches import Planner
 
 NEGATED_DISTANCE = Term("Distance<-1>", 2, anchored=False)
 CLIPPED_PULL = Term("ClippedPull", 3, anchored=True)
@@ -29,19 +30,12 @@ class Layer:
         self,
         x: Array,
         weight: Array,
-        stride: Shape,
-        padding: Shape,
-        same: bool,
-        dilation: Shape,
-        groups: int,
-        eta: Any,
+        settings: AdderSettings,
     ) -> None:
-        self.rank, self.groups = len(stride), groups
-        self.filters, self.channels = weight.shape[0] // groups, weight.shape[1]
+        self.rank, self.groups = settings.rank, settings.groups
+        self.filters, self.channels = weight.shape[0] // self.groups, weight.shape[1]
         batch = x.shape[: -self.rank - 1]
-        self.windows = [
-            _simplified(w) for w in windows(x.shape, weight.shape, stride, padding, same, dilation)
-        ]
+        self.windows = [_simplified(w) for w in settings.windows(x.shape, weight.shape)]
         self.output_shape = (*batch, weight.shape[0], *(window.outputs for window in self.windows))
         self.windows.insert(0, Window(*(batch or (1,)) * 2))
 
@@ -95,18 +89,18 @@ def _batch_outermost(planner: Planner, images: Array, rank: int, dtype: str) -> 
 
 
 def forward(
-    planner: Planner, out: Array, x: Array, weight: Array, bias: Array | None, *settings: Any
+    planner: Planner, out: Array, x: Array, weight: Array, bias: Array | None, settings: AdderSettings
 ) -> None:
-    layer = Layer(x, weight, *settings)
+    layer = Layer(x, weight, settings)
     with written_as(planner, out) as y:
         walked = layer.input(x), layer.weight(weight), layer.bias(bias), layer.output(y)
         add_sums(planner, NEGATED_DISTANCE, layer.problem(out.dtype, *walked))
 
 
 def grad_input(
-    planner: Planner, out: Array, grad_output: Operand, x: Array, weight: Array, *settings: Any
+    planner: Planner, out: Array, grad_output: Operand, x: Array, weight: Array, settings: AdderSettings
 ) -> None:
-    layer, dtype = Layer(x, weight, *settings), compute_type(grad_output, x, weight)
+    layer, dtype = Layer(x, weight, settings), compute_type(grad_output, x, weight)
     g = as_array(planner, grad_output, layer.output_shape, dtype)
     with written_as(planner, out) as gradient:
         walked = layer.output(g), layer.weight(weight), layer.input(x), layer.input(gradient)
@@ -114,11 +108,11 @@ def grad_input(
 
 
 def grad_weight(
-    planner: Planner, out: Array, grad_output: Operand, x: Array, weight: Array, *settings: Any
+    planner: Planner, out: Array, grad_output: Operand, x: Array, weight: Array, settings: AdderSettings
 ) -> None:
-    layer, dtype = Layer(x, weight, *settings), compute_type(grad_output, x, weight)
+    layer, dtype = Layer(x, weight, settings), compute_type(grad_output, x, weight)
     g = as_array(planner, grad_output, layer.output_shape, dtype)
     x, g = (_batch_outermost(planner, array, layer.rank, dtype) for array in (x, g))
     with written_as(planner, out) as gradient:
         walked = layer.input(x), layer.weight(weight), layer.output(g), layer.weight(gradient)
-        add_products(planner, layer.problem(dtype, *walked), eta=settings[-1])
+        add_products(planner, layer.problem(dtype, *walked), eta=settings.eta)

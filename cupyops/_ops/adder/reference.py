@@ -11,17 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from cupyops._arrays import Shape, dense
-from cupyops._ops.adder.geometry import Window, windows
-from cupyops._ops.cdist.reference import absolute_difference
-from cupyops._ops.chunks import ComputeType, compute_type, cuts, sum_terms
+from cupyops._arrays import dense
+from cupyops._kernels.l1.window import Window
+from cupyops._ops.adder.settings import AdderSettings
+from cupyops._ops.chunks import ComputeType, absolute_difference, compute_type, cuts, sum_terms
 
 _UNFOLDED = 2**19  # elements in a block of patches
 
 
-def forward(out: np.ndarray, x: np.ndarray, weight: np.ndarray, bias: Any, *settings: Any) -> None:
+def forward(out: np.ndarray, x: np.ndarray, weight: np.ndarray, bias: Any, settings: AdderSettings) -> None:
     """bias - sum |x - w|"""
-    layer = _Layer(compute_type(out), x, weight, *settings)
+    layer = _Layer(compute_type(out), x, weight, settings)
     out[...] = 0 if bias is None else bias.reshape(-1, *(1,) * len(layer.windows))
     for block in layer.blocks():
         patches, filters, y = block.patches(), block.filters(), block.of_output(out)
@@ -30,9 +30,11 @@ def forward(out: np.ndarray, x: np.ndarray, weight: np.ndarray, bias: Any, *sett
         y -= distances.reshape(y.shape)
 
 
-def grad_input(out: np.ndarray, grad_output: Any, x: np.ndarray, weight: np.ndarray, *settings: Any) -> None:
+def grad_input(
+    out: np.ndarray, grad_output: Any, x: np.ndarray, weight: np.ndarray, settings: AdderSettings
+) -> None:
     """sum grad_output * clip(w - x, -1, 1)"""
-    layer = _Layer(compute_type(out, grad_output, x, weight), x, weight, *settings)
+    layer = _Layer(compute_type(out, grad_output, x, weight), x, weight, settings)
     total = np.zeros_like(out, layer.dtype)
     for block in layer.blocks():
         patches = block.patches()
@@ -43,9 +45,11 @@ def grad_input(out: np.ndarray, grad_output: Any, x: np.ndarray, weight: np.ndar
     out[...] = total
 
 
-def grad_weight(out: np.ndarray, grad_output: Any, x: np.ndarray, weight: np.ndarray, *settings: Any) -> None:
+def grad_weight(
+    out: np.ndarray, grad_output: Any, x: np.ndarray, weight: np.ndarray, settings: AdderSettings
+) -> None:
     """sum grad_output * (x - w), multiplied out into a matrix product"""
-    layer = _Layer(compute_type(out, grad_output, x, weight), x, weight, *settings)
+    layer = _Layer(compute_type(out, grad_output, x, weight), x, weight, settings)
     total = np.zeros(out.shape, layer.dtype)
     for block in layer.blocks():
         g, part = block.gradients(grad_output)[:, :, 0], block.of_weight(total)
@@ -70,16 +74,12 @@ class _Layer:
         dtype: ComputeType,
         x: np.ndarray,
         weight: np.ndarray,
-        stride: Shape,
-        padding: Shape,
-        same: bool,
-        dilation: Shape,
-        groups: int,
-        eta: float | None,
+        settings: AdderSettings,
     ) -> None:
-        self.dtype, self.x, self.weight, self.groups, self.eta = dtype, x, weight, groups, eta
-        self.windows = windows(x.shape, weight.shape, stride, padding, same, dilation)
-        self.batch = x.shape[: -len(stride) - 1]
+        self.dtype, self.x, self.weight = dtype, x, weight
+        self.groups, self.eta = settings.groups, settings.eta
+        self.windows = settings.windows(x.shape, weight.shape)
+        self.batch = x.shape[: -settings.rank - 1]
         self.outputs = tuple(window.outputs for window in self.windows)
 
     def grouped(self, image: np.ndarray) -> np.ndarray:

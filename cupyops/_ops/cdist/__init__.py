@@ -3,7 +3,9 @@
 from typing import Any
 
 from cupyops._bridges import call
+from cupyops._operator import NO_SETTINGS
 from cupyops._ops.cdist.operators import CDIST, CDIST_GRAD
+from cupyops._ops.cdist.plan import Side
 
 
 def l1_cdist(a: Any, b: Any, *, out: Any = None) -> Any:
@@ -27,7 +29,7 @@ def l1_cdist(a: Any, b: Any, *, out: Any = None) -> Any:
     array([[2.],
            [1.]])
     """
-    return call(CDIST, (a, b), (), out)
+    return call(CDIST, (a, b), NO_SETTINGS, out)
 
 
 def l1_cdist_grad(grad_output: Any, a: Any, b: Any) -> tuple[Any, Any]:
@@ -56,4 +58,6 @@ def l1_cdist_grad(grad_output: Any, a: Any, b: Any) -> tuple[Any, Any]:
     >>> grad_b
     array([[1., 0.]])
     """
-    return call(CDIST_GRAD, (grad_output, a, b), (False,)), call(CDIST_GRAD, (grad_output, a, b), (True,))
+    return call(CDIST_GRAD, (grad_output, a, b), Side(of_b=False)), call(
+        CDIST_GRAD, (grad_output, a, b), Side(of_b=True)
+    )

@@ -1,16 +1,22 @@
 """The launches of the L1 distance and its gradient: adder problems whose windows have one tap."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from cupyops._arrays import Array, Operand, Shape, compute_type, dense, merge_axes
-from cupyops._ops.adder.geometry import Window
-from cupyops._ops.adder.problem import GROUP_AXES, WEIGHT, Axis, Problem, Sliding, Term, arrange
-from cupyops._ops.adder.sums import add_sums
-from cupyops._ops.pointwise import as_array, as_layout, written_as
-from cupyops._runtime.plan import NARROW_OFFSET, Planner
+from cupyops._kernels.l1.problem import GROUP_AXES, WEIGHT, Axis, Problem, Sliding, Term, arrange
+from cupyops._kernels.l1.sums import add_sums
+from cupyops._kernels.l1.window import Window
+from cupyops._kernels.pointwise import as_array, as_layout, written_as
+from cupyops._operator import NoSettings
+from cupyops._plan.launches import NARROW_OFFSET, Planner
 
 DISTANCE = Term("Distance<1>", 2, anchored=False)
 SIGNED_PUSH = Term("SignedPush", 4, anchored=True)
+
+
+class Side(NamedTuple):
+    of_b: bool  # the gradient is that of b
 
 
 def _axes(shape: Shape, *arrays: Array | None) -> list[Axis]:
@@ -46,7 +52,7 @@ def _matrix_strides(array: Array) -> Shape:
     return array.broadcast_to(array.shape).strides[-2:]
 
 
-def distances(planner: Planner, out: Array, a: Array, b: Array) -> None:
+def distances(planner: Planner, out: Array, a: Array, b: Array, settings: NoSettings) -> None:
     lead = out.shape[:-2]
     if len(_merged(_axes(lead, a, b, out))) > GROUP_AXES:
         a, b = (as_layout(planner, m, dense(lead + m.shape[-2:], out.dtype)) for m in (a, b))
@@ -71,8 +77,9 @@ def distances(planner: Planner, out: Array, a: Array, b: Array) -> None:
         add_sums(planner, DISTANCE, form(b, a, along_b, along_a), form(a, b, along_a, along_b))
 
 
-def gradient(planner: Planner, out: Array, grad_output: Operand, a: Array, b: Array, of_b: bool) -> None:
+def gradient(planner: Planner, out: Array, grad_output: Operand, a: Array, b: Array, side: Side) -> None:
     """`out` is dense. The sum runs over the other side's rows, and over the axes that this side repeats."""
+    of_b = side.of_b
     dtype, rank = compute_type(grad_output, a, b), max(a.ndim, b.ndim) - 2
     a_lead, b_lead = ((1,) * (rank + 2 - m.ndim) + m.shape[:-2] for m in (a, b))
     lead = tuple(n if m == 1 else m for m, n in zip(a_lead, b_lead, strict=True))

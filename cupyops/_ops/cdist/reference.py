@@ -4,25 +4,22 @@ from typing import Any
 
 import numpy as np
 
-from cupyops._ops.chunks import compute_type, sum_terms
+from cupyops._operator import NoSettings
+from cupyops._ops.cdist.plan import Side
+from cupyops._ops.chunks import absolute_difference, compute_type, sum_terms
 
 
-def distances(out: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
+def distances(out: np.ndarray, a: np.ndarray, b: np.ndarray, settings: NoSettings) -> None:
     sum_terms(compute_type(out, a, b), out[..., None], absolute_difference, *_paired(a, b))
 
 
-def gradient(out: np.ndarray, grad_output: Any, a: np.ndarray, b: np.ndarray, of_b: bool) -> None:
+def gradient(out: np.ndarray, grad_output: Any, a: np.ndarray, b: np.ndarray, side: Side) -> None:
     dtype = compute_type(out, grad_output, a, b)
     g = np.asarray(grad_output)
-    if of_b:  # the distance is symmetric
+    if side.of_b:  # the distance is symmetric
         g, a, b = g.mT if g.ndim else g, b, a
     out, _ = _paired(out, b)
     sum_terms(dtype, out, _pull, _with_rank(g[..., None], out.ndim), *_paired(a, b))
-
-
-def absolute_difference(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    d = a - b
-    return np.abs(d, out=d)
 
 
 def _pull(g: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:

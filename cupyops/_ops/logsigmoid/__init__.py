@@ -3,6 +3,7 @@
 from typing import Any
 
 from cupyops._bridges import call
+from cupyops._operator import NO_SETTINGS
 from cupyops._ops.logsigmoid.operators import LOGSIGMOID, LOGSIGMOID_GRAD
 
 
@@ -26,7 +27,7 @@ def logsigmoid(x: Any, *, out: Any = None) -> Any:
     >>> cupyops.logsigmoid([-300.0, 0.0, 40.0])
     array([-3.00000000e+02, -6.93147181e-01, -4.24835426e-18])
     """
-    return call(LOGSIGMOID, (x,), (), out)
+    return call(LOGSIGMOID, (x,), NO_SETTINGS, out)
 
 
 def logsigmoid_grad(grad_output: Any, x: Any, *, out: Any = None) -> Any:
@@ -49,4 +50,4 @@ def logsigmoid_grad(grad_output: Any, x: Any, *, out: Any = None) -> Any:
     >>> cupyops.logsigmoid_grad(2.0, [-300.0, 0.0])
     array([2., 1.])
     """
-    return call(LOGSIGMOID_GRAD, (grad_output, x), (), out)
+    return call(LOGSIGMOID_GRAD, (grad_output, x), NO_SETTINGS, out)

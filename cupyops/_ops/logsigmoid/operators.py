@@ -6,47 +6,51 @@ from typing import Any
 from cupyops import _dtypes
 from cupyops._arguments import check_grad_output
 from cupyops._arrays import Array, Operand, gradient_like, shape_of
-from cupyops._operator import Framework, Operator
+from cupyops._operator import Framework, NoSettings, Operator
 from cupyops._ops.batching import spread_pair
 from cupyops._ops.logsigmoid import plan, reference
 
 
-def _results(x: Operand) -> tuple[Array]:
-    return _grad_results(None, x)
+def _results(x: Operand, settings: NoSettings) -> tuple[Array]:
+    return _grad_results(None, x, settings)
 
 
-def _grad_results(grad_output: Operand, x: Operand) -> tuple[Array]:
+def _grad_results(grad_output: Operand, x: Operand, settings: NoSettings) -> tuple[Array]:
     check_grad_output(grad_output, shape_of(x))
     return (gradient_like(x, grad_output),)
 
 
-def _gradient(framework: Framework, wanted: Sequence[bool], g: Any, x: Any) -> tuple[Any]:
-    return (framework.call(LOGSIGMOID_GRAD, (g, x), ()),)
+def _gradient(
+    framework: Framework, wanted: Sequence[bool], g: Any, x: Any, settings: NoSettings
+) -> tuple[Any]:
+    return (framework.call(LOGSIGMOID_GRAD, (g, x), settings),)
 
 
-def _second_gradient(framework: Framework, wanted: Sequence[bool], h: Any, g: Any, x: Any) -> tuple[Any, Any]:
+def _second_gradient(
+    framework: Framework, wanted: Sequence[bool], h: Any, g: Any, x: Any, settings: NoSettings
+) -> tuple[Any, Any]:
     """sigmoid(x) * sigmoid(-x) keeps both tails, where s * (1 - s) loses one."""
     if not isinstance(x, float):
         x = framework.cast(x, _dtypes.widen(framework.dtype(h)))
-    by_g = framework.call(LOGSIGMOID_GRAD, (h, x), ())
-    by_x = framework.call(LOGSIGMOID_GRAD, (-by_g * g, -x), ()) if wanted[1] else None
+    by_g = framework.call(LOGSIGMOID_GRAD, (h, x), settings)
+    by_x = framework.call(LOGSIGMOID_GRAD, (-by_g * g, -x), settings) if wanted[1] else None
     return by_g, by_x
 
 
-def _batched(framework: Framework, mapped: Sequence[bool], x: Any) -> Any:
-    return framework.call(LOGSIGMOID, (x,), ())
+def _batched(framework: Framework, mapped: Sequence[bool], x: Any, settings: NoSettings) -> Any:
+    return framework.call(LOGSIGMOID, (x,), settings)
 
 
-def _grad_batched(framework: Framework, mapped: Sequence[bool], g: Any, x: Any) -> Any:
+def _grad_batched(framework: Framework, mapped: Sequence[bool], g: Any, x: Any, settings: NoSettings) -> Any:
     if isinstance(x, float):
         return None
-    return framework.call(LOGSIGMOID_GRAD, spread_pair(framework, mapped, g, x), ())
+    return framework.call(LOGSIGMOID_GRAD, spread_pair(framework, mapped, g, x), settings)
 
 
 LOGSIGMOID = Operator(
     "logsigmoid",
     ("x",),
-    (),
+    NoSettings,
     _results,
     plan.logsigmoid,
     reference.logsigmoid,
@@ -57,7 +61,7 @@ LOGSIGMOID = Operator(
 LOGSIGMOID_GRAD = Operator(
     "logsigmoid_grad",
     ("grad_output", "x"),
-    (),
+    NoSettings,
     _grad_results,
     plan.logsigmoid_grad,
     reference.logsigmoid_grad,

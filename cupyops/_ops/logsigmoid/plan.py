@@ -1,8 +1,9 @@
 """The launches of logsigmoid and its gradient."""
 
 from cupyops._arrays import Array, Operand, compute_type
-from cupyops._ops.pointwise import pointwise
-from cupyops._runtime.plan import Kernel, Planner, template
+from cupyops._kernels.pointwise import pointwise
+from cupyops._operator import NoSettings
+from cupyops._plan.launches import Kernel, Planner, template
 
 
 def _apply(planner: Planner, function: str, out: Array, *inputs: Operand) -> None:
@@ -11,9 +12,11 @@ def _apply(planner: Planner, function: str, out: Array, *inputs: Operand) -> Non
     pointwise(planner, Kernel("logsigmoid.cu", template(function, rough)), dtype, out, (out, None), inputs)
 
 
-def logsigmoid(planner: Planner, out: Array, x: Operand) -> None:
+def logsigmoid(planner: Planner, out: Array, x: Operand, settings: NoSettings) -> None:
     _apply(planner, "LogSigmoid", out, x)
 
 
-def logsigmoid_grad(planner: Planner, out: Array, grad_output: Operand, x: Operand) -> None:
+def logsigmoid_grad(
+    planner: Planner, out: Array, grad_output: Operand, x: Operand, settings: NoSettings
+) -> None:
     _apply(planner, "LogSigmoidGradient", out, grad_output, x)

@@ -4,22 +4,21 @@ from typing import Any
 
 from cupyops._arguments import choice, real
 from cupyops._bridges import call
-from cupyops._operator import Settings
+from cupyops._ops.losses.formula import LossSettings
 from cupyops._ops.losses.operators import LOSS, LOSS_AND_GRAD, LOSS_GRAD
 
 REDUCTIONS = ("mean", "sum", "none")
 
 
-def smooth_l1_settings(beta: float, reduction: str) -> Settings:
-    """(threshold, whether the loss is Huber's, reduction)."""
-    return real("beta", beta, 0.0), False, choice("reduction", reduction, REDUCTIONS)
+def smooth_l1_settings(beta: float, reduction: str) -> LossSettings:
+    return LossSettings(real("beta", beta, 0.0), False, choice("reduction", reduction, REDUCTIONS))
 
 
-def huber_settings(delta: float, reduction: str) -> Settings:
+def huber_settings(delta: float, reduction: str) -> LossSettings:
     delta = real("delta", delta)
     if delta <= 0:
         raise ValueError(f"delta must be positive, not {delta}")
-    return delta, True, choice("reduction", reduction, REDUCTIONS)
+    return LossSettings(delta, True, choice("reduction", reduction, REDUCTIONS))
 
 
 def smooth_l1_loss(

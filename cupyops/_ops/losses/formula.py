@@ -10,6 +10,16 @@ from typing import NamedTuple
 from cupyops import _dtypes
 
 
+class LossSettings(NamedTuple):
+    threshold: float
+    huber: bool
+    reduction: str
+
+    @property
+    def unreduced(self) -> "LossSettings":
+        return self._replace(reduction="none")
+
+
 class Slopes(NamedTuple):
     threshold: float
     inner: float

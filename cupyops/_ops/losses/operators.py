@@ -10,27 +10,26 @@ from cupyops._arrays import Array, Operand, compute_type, dense, gradient_like, 
 from cupyops._operator import Framework, Operator
 from cupyops._ops.batching import aligned, batch_size, item_shape, spread, spread_grad_output
 from cupyops._ops.losses import plan, reference
-from cupyops._ops.losses.formula import reduction_factor, slopes
+from cupyops._ops.losses.formula import LossSettings, reduction_factor, slopes
 
-_SETTINGS = ("float threshold", "bool huber", "str reduction")
 _ARRAYS = ("grad_output", "x", "target", "weight")
 
 
-def _results(x: Operand, target: Operand, weight: Operand, *settings: Any) -> tuple[Array]:
+def _results(x: Operand, target: Operand, weight: Operand, settings: LossSettings) -> tuple[Array]:
     shape = shape_of(x)
     for name, other in (("target", shape_of(target)), ("weight", shape_of(weight))):
         pairs = zip(reversed(other), reversed(shape), strict=False)
         if len(other) > len(shape) or any(theirs != ours and theirs != 1 for theirs, ours in pairs):
             raise ValueError(f"{name} of shape {other} must broadcast to the shape of x, {shape}")
-    if settings[-1] == "none":
+    if settings.reduction == "none":
         return (like(x, result_type(x, target, weight)),)
     return (dense((), compute_type(x, target, weight)),)
 
 
 def _both_results(
-    grad_output: Operand, x: Operand, target: Operand, weight: Operand, *settings: Any
+    grad_output: Operand, x: Operand, target: Operand, weight: Operand, settings: LossSettings
 ) -> tuple[Array, Array]:
-    (loss,) = _results(x, target, weight, *settings)
+    (loss,) = _results(x, target, weight, settings)
     check_grad_output(grad_output, loss.shape)
     return loss, gradient_like(x, grad_output, target, weight)
 
@@ -48,7 +47,13 @@ def _widened(framework: Framework, array: Any, *others: Any) -> Any:
 
 
 def _gradient(
-    framework: Framework, wanted: Sequence[bool], g: Any, x: Any, target: Any, weight: Any, *settings: Any
+    framework: Framework,
+    wanted: Sequence[bool],
+    g: Any,
+    x: Any,
+    target: Any,
+    weight: Any,
+    settings: LossSettings,
 ) -> tuple[Any, Any, None]:
     # The target's gradient must not be rounded to x's type before it is summed or widened.
     if wanted[1] and hasattr(x, "shape") and (x.dtype != target.dtype or x.shape != target.shape):
@@ -65,18 +70,16 @@ def _second_gradient(
     x: Any,
     target: Any,
     weight: Any,
-    *settings: Any,
+    settings: LossSettings,
 ) -> tuple[Any, Any, Any, None]:
-    threshold, huber, reduction = settings
+    reduction = settings.reduction
     arrays = h, g, x, target, weight
     h, g, x, target, weight = (_widened(framework, array, *arrays) for array in arrays)
     h = h * reduction_factor(reduction, math.prod(h.shape))
-    by_g = (
-        framework.call(LOSS_GRAD, (h, x, target, weight), (threshold, huber, "none")) if wanted[0] else None
-    )
+    by_g = framework.call(LOSS_GRAD, (h, x, target, weight), settings.unreduced) if wanted[0] else None
     if not (wanted[1] or wanted[2]):
         return by_g, None, None, None
-    threshold, inner, _ = slopes(threshold, huber, framework.dtype(h))
+    threshold, inner, _ = slopes(settings.threshold, settings.huber, framework.dtype(h))
     curved = inner * h * g * (1.0 if weight is None else weight)
     by_x = framework.xp.where(abs(x - target) < threshold, curved, 0.0)
     return by_g, by_x, -by_x, None
@@ -99,17 +102,17 @@ def _spread(framework: Framework, mapped: Sequence[bool], size: int, x: Any, *ot
 
 
 def _batched(
-    framework: Framework, mapped: Sequence[bool], x: Any, target: Any, weight: Any, *settings: Any
+    framework: Framework, mapped: Sequence[bool], x: Any, target: Any, weight: Any, settings: LossSettings
 ) -> Any:
     """The unreduced loss of the whole batch, reduced by the framework."""
     if isinstance(x, float):
         return None
-    threshold, huber, reduction = settings
+    reduction = settings.reduction
     size = batch_size(mapped, x, target, weight)
     if reduction != "none":  # 16-bit terms must not be rounded before they are summed
         x = _widened(framework, x, target, weight)
     arrays = _spread(framework, mapped, size, x, target, weight)
-    terms = framework.call(LOSS, arrays, (threshold, huber, "none"))
+    terms = framework.call(LOSS, arrays, settings.unreduced)
     if reduction == "none":
         return terms
     count = math.prod(terms.shape[1:])
@@ -117,17 +120,23 @@ def _batched(
 
 
 def _grad_batched(
-    framework: Framework, mapped: Sequence[bool], g: Any, x: Any, target: Any, weight: Any, *settings: Any
+    framework: Framework,
+    mapped: Sequence[bool],
+    g: Any,
+    x: Any,
+    target: Any,
+    weight: Any,
+    settings: LossSettings,
 ) -> Any:
     if isinstance(x, float):
         return None
-    threshold, huber, reduction = settings
+    reduction = settings.reduction
     arrays = _spread(framework, mapped[1:], batch_size(mapped, g, x, target, weight), x, target, weight)
     shape = tuple(arrays[0].shape)
     if reduction == "mean":
         g = _widened(framework, g, x, target, weight) * reduction_factor("mean", math.prod(shape[1:]))
     g = spread_grad_output(framework, g, mapped[0], shape)
-    return framework.call(LOSS_GRAD, (g, *arrays), (threshold, huber, "none"))
+    return framework.call(LOSS_GRAD, (g, *arrays), settings.unreduced)
 
 
 def _both_batched(framework: Framework, mapped: Sequence[bool], g: Any, x: Any, *rest: Any) -> Any:
@@ -140,12 +149,12 @@ def _both_batched(framework: Framework, mapped: Sequence[bool], g: Any, x: Any, 
 
 _TRAITS: dict[str, Any] = {"optional": ("weight",), "constants": ("weight",), "pointwise": True}
 LOSS = Operator(
-    "loss", _ARRAYS[1:], _SETTINGS, _results, plan.loss, reference.loss, _gradient, _batched, **_TRAITS
+    "loss", _ARRAYS[1:], LossSettings, _results, plan.loss, reference.loss, _gradient, _batched, **_TRAITS
 )
 LOSS_GRAD = Operator(
     "loss_grad",
     _ARRAYS,
-    _SETTINGS,
+    LossSettings,
     _grad_results,
     plan.loss_grad,
     reference.loss_grad,
@@ -156,7 +165,7 @@ LOSS_GRAD = Operator(
 LOSS_AND_GRAD = Operator(
     "loss_and_grad",
     _ARRAYS,
-    _SETTINGS,
+    LossSettings,
     _both_results,
     plan.loss_and_grad,
     reference.loss_and_grad,

@@ -3,9 +3,9 @@
 from typing import Any
 
 from cupyops._arrays import Array, Operand, compute_type, like
-from cupyops._ops.losses.formula import reduction_factor, slopes
-from cupyops._ops.pointwise import Sum, pointwise
-from cupyops._runtime.plan import Kernel, Planner
+from cupyops._kernels.pointwise import Sum, pointwise
+from cupyops._ops.losses.formula import LossSettings, reduction_factor, slopes
+from cupyops._plan.launches import Kernel, Planner
 
 _SMOOTH_L1 = Kernel("smooth_l1.cu", "SmoothL1")
 
@@ -18,17 +18,22 @@ def loss_and_grad(
     x: Operand,
     target: Operand,
     weight: Operand,
-    threshold: float,
-    huber: bool,
-    reduction: str,
+    settings: LossSettings,
 ) -> None:
+    reduction = settings.reduction
     dtype = compute_type(grad_output, x, target, weight)
     space = grad or (loss if loss and reduction == "none" else like(x, dtype))
     factor = reduction_factor(reduction, space.size)
     first = Sum(loss, factor) if loss and reduction != "none" else loss
     inputs = [grad_output, x, target, 1.0 if weight is None else weight]
     pointwise(
-        planner, _SMOOTH_L1, dtype, space, (first, grad), inputs, [*slopes(threshold, huber, dtype), factor]
+        planner,
+        _SMOOTH_L1,
+        dtype,
+        space,
+        (first, grad),
+        inputs,
+        [*slopes(settings.threshold, settings.huber, dtype), factor],
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from cupyops._ops.chunks import compute_type, elementwise
-from cupyops._ops.losses.formula import reduction_factor, slopes
+from cupyops._ops.losses.formula import LossSettings, reduction_factor, slopes
 
 
 def loss(out: np.ndarray, *arguments: Any) -> None:
@@ -23,13 +23,12 @@ def loss_and_grad(
     x: Any,
     target: Any,
     weight: Any,
-    threshold: float,
-    huber: bool,
-    reduction: str,
+    settings: LossSettings,
 ) -> None:
     """Fill whichever of `loss` and `grad` is not None."""
+    reduction = settings.reduction
     dtype = compute_type(loss, grad, grad_output, x, target, weight)
-    threshold = slopes(threshold, huber, dtype.__name__).threshold
+    threshold = slopes(settings.threshold, settings.huber, dtype.__name__).threshold
     factor = reduction_factor(reduction, np.size(x))
     if reduction != "none" and grad is not None:
         grad_output = float(grad_output) * factor
@@ -42,7 +41,7 @@ def loss_and_grad(
         spare = piece["grad"] if loss is None and threshold else None  # a gradient alone needs no temporary
         d = np.subtract(piece["x"], piece["target"], out=spare)
         clipped = d.clip(-threshold, threshold, out=spare)
-        if huber or threshold == 1:
+        if settings.huber or threshold == 1:
             slope = clipped
         elif threshold:
             slope = clipped / threshold

@@ -6,31 +6,33 @@ from typing import Any
 from cupyops import _dtypes
 from cupyops._arguments import check_grad_output
 from cupyops._arrays import Array, Operand, gradient_like, shape_of
-from cupyops._operator import Framework, Operator, Settings
+from cupyops._kernels.lrn import plan
+from cupyops._kernels.lrn.problem import LrnSettings
+from cupyops._operator import Framework, Operator
 from cupyops._ops.batching import spread_pair
-from cupyops._ops.lrn import plan, reference
-
-_SETTINGS = ("int before", "int after", "float factor", "float beta", "float k", "int axis")
+from cupyops._ops.lrn import reference
 
 
-def _results(x: Operand, *settings: Any) -> tuple[Array]:
-    return _grad_results(None, x, *settings)
+def _results(x: Operand, settings: LrnSettings) -> tuple[Array]:
+    return _grad_results(None, x, settings)
 
 
-def _grad_results(grad_output: Operand, x: Operand, *settings: Any) -> tuple[Array]:
-    shape, axis = shape_of(x), settings[-1]
+def _grad_results(grad_output: Operand, x: Operand, settings: LrnSettings) -> tuple[Array]:
+    shape, axis = shape_of(x), settings.axis
     if not -len(shape) <= axis < len(shape):
         raise ValueError(f"axis {axis} is out of range for x of shape {shape}; it must name the channels")
     check_grad_output(grad_output, shape)
     return (gradient_like(x, grad_output),)
 
 
-def _gradient(framework: Framework, wanted: Sequence[bool], g: Any, x: Any, *settings: Any) -> tuple[Any]:
+def _gradient(
+    framework: Framework, wanted: Sequence[bool], g: Any, x: Any, settings: LrnSettings
+) -> tuple[Any]:
     return (framework.call(LRN_GRAD, (g, x), settings),)
 
 
 def _second_gradient(
-    framework: Framework, wanted: Sequence[bool], h: Any, g: Any, x: Any, *settings: Any
+    framework: Framework, wanted: Sequence[bool], h: Any, g: Any, x: Any, settings: LrnSettings
 ) -> tuple[Any, Any]:
     """The derivatives of sum(h * lrn_grad(g, x)), in the framework's own operators."""
     before, after, factor, beta, k, axis = settings
@@ -56,24 +58,23 @@ def _second_gradient(
     return h * scale + x * slope * moved, by_x
 
 
-def _past_batch(settings: Settings) -> Settings:
-    *rest, axis = settings
-    return *rest, axis + 1 if axis >= 0 else axis
+def _past_batch(settings: LrnSettings) -> LrnSettings:
+    return settings._replace(axis=settings.axis + 1) if settings.axis >= 0 else settings
 
 
-def _batched(framework: Framework, mapped: Sequence[bool], x: Any, *settings: Any) -> Any:
+def _batched(framework: Framework, mapped: Sequence[bool], x: Any, settings: LrnSettings) -> Any:
     return framework.call(LRN, (x,), _past_batch(settings))
 
 
-def _grad_batched(framework: Framework, mapped: Sequence[bool], g: Any, x: Any, *settings: Any) -> Any:
+def _grad_batched(framework: Framework, mapped: Sequence[bool], g: Any, x: Any, settings: LrnSettings) -> Any:
     return framework.call(LRN_GRAD, spread_pair(framework, mapped, g, x), _past_batch(settings))
 
 
-LRN = Operator("lrn", ("x",), _SETTINGS, _results, plan.lrn, reference.lrn, _gradient, _batched)
+LRN = Operator("lrn", ("x",), LrnSettings, _results, plan.lrn, reference.lrn, _gradient, _batched)
 LRN_GRAD = Operator(
     "lrn_grad",
     ("grad_output", "x"),
-    _SETTINGS,
+    LrnSettings,
     _grad_results,
     plan.lrn_grad,
     reference.lrn_grad,

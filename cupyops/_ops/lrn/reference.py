@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from cupyops._kernels.lrn.problem import LrnSettings
 from cupyops._ops.chunks import CHUNK, compute_type, cuts
 
 
-def lrn(
-    out: np.ndarray, x: np.ndarray, before: int, after: int, factor: float, beta: float, k: float, axis: int
-) -> None:
+def lrn(out: np.ndarray, x: np.ndarray, settings: LrnSettings) -> None:
+    before, after, factor, beta, k, axis = settings
+
     def formula(x: np.ndarray) -> np.ndarray:
         return x * _scale(k + _window_sums(factor * x * x, before, after), beta)
 
@@ -22,13 +23,10 @@ def lrn_grad(
     out: np.ndarray,
     grad_output: Any,
     x: np.ndarray,
-    before: int,
-    after: int,
-    factor: float,
-    beta: float,
-    k: float,
-    axis: int,
+    settings: LrnSettings,
 ) -> None:
+    before, after, factor, beta, k, axis = settings
+
     def formula(g: np.ndarray, x: np.ndarray) -> np.ndarray:
         base = k + _window_sums(factor * x * x, before, after)
         direct = g * _scale(base, beta)

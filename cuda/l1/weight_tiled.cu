@@ -6,8 +6,8 @@
 // M_WARPS x N_WARPS tiles, and the rest take further strips.
 //
 // Few channels would leave most of a tile empty, so each of their FOLD y taps then counts as a channel.
-#include "adder/panel.cuh"
-#include "adder/problem.cuh"
+#include "l1/panel.cuh"
+#include "l1/problem.cuh"
 #include "common/reduce.cuh"
 
 enum { X_CHUNK, Y_TAP, CHANNEL_TILE, FILTER_TILE, SPLIT };

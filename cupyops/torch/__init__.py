@@ -10,8 +10,9 @@ from torch import Tensor, nn
 
 import cupyops._bridges.torch as bridge
 from cupyops._arguments import integer, real
-from cupyops._ops.adder import PerAxis, adder_conv1d, adder_settings, per_axis
+from cupyops._ops.adder import adder_conv1d
 from cupyops._ops.adder.operators import ADDER
+from cupyops._ops.adder.settings import PerAxis, adder_settings, per_axis
 from cupyops._ops.logsigmoid import logsigmoid
 from cupyops._ops.losses import huber_loss, huber_settings, smooth_l1_loss, smooth_l1_settings
 from cupyops._ops.lrn import lrn, lrn_settings
@@ -167,9 +168,8 @@ class _AdderConv(_Adder):
             integer("out_channels", out_channels, 1),
         )
         kernel_size = per_axis("kernel_size", kernel_size, self._rank, 1)
-        stride, pixels, _, dilation, groups, _ = adder_settings(
-            self._rank, stride, padding, dilation, groups, eta
-        )
+        settings = adder_settings(self._rank, stride, padding, dilation, groups, eta)
+        groups = settings.groups
         if in_channels % groups or out_channels % groups:
             raise ValueError(
                 f"groups must divide in_channels ({in_channels}) and out_channels ({out_channels}); "
@@ -177,8 +177,8 @@ class _AdderConv(_Adder):
             )
         super().__init__((out_channels, in_channels // groups, *kernel_size), bias, eta, device, dtype)
         self.in_channels, self.out_channels, self.kernel_size = in_channels, out_channels, kernel_size
-        self.stride, self.dilation, self.groups = stride, dilation, groups
-        self.padding = padding if isinstance(padding, str) else pixels
+        self.stride, self.dilation, self.groups = settings.stride, settings.dilation, groups
+        self.padding = padding if isinstance(padding, str) else settings.padding
 
     def forward(self, x: Tensor) -> Tensor:
         settings = adder_settings(self._rank, self.stride, self.padding, self.dilation, self.groups, self.eta)

@@ -1,9 +1,9 @@
-// The problem of adder/problem.cuh, tiled like a matrix product.
+// The problem of l1/problem.cuh, tiled like a matrix product.
 //
 // A thread holds the sums of one strip for OUTPUTS outputs, and LANES threads share a strip. A stage is ROWS
 // channels at one y tap and one chunk of x taps, copied to shared memory while the stage before is summed.
-#include "adder/panel.cuh"
-#include "adder/problem.cuh"
+#include "l1/panel.cuh"
+#include "l1/problem.cuh"
 
 enum { OUTPUT_TILE, STRIP_TILE, SPLIT, X_PHASE, Y_PHASE, TURN };
 

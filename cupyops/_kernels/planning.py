@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from cupyops._arrays import Array, Operand, like
+from cupyops._kernels.pointwise import copy
 from cupyops._operator import Operator, Settings
-from cupyops._ops.pointwise import copy
-from cupyops._runtime.plan import Gpu, Plan, Planner
+from cupyops._plan.gpu import Gpu
+from cupyops._plan.launches import Plan, Planner
 
 
 def make_plan(
@@ -22,10 +23,10 @@ def make_plan(
     if through_temporary:
         (out,) = outputs
         temporary = planner.temporary(like(out, out.dtype))
-        operator.plan(planner, temporary, *inputs, *settings)
+        operator.plan(planner, temporary, *inputs, settings)
         copy(planner, out, temporary)
     elif any(result.size for result in results):
-        operator.plan(planner, *outputs, *inputs, *settings)
+        operator.plan(planner, *outputs, *inputs, settings)
     return planner.finish()
 
 

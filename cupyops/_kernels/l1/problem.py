@@ -1,4 +1,4 @@
-"""The problem of cuda/adder/problem.cuh, to which convolutions, distances and their gradients reduce."""
+"""The problem of cuda/l1/problem.cuh, to which convolutions, distances and their gradients reduce."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,18 +7,10 @@ from typing import NamedTuple
 from cupyops import _dtypes
 from cupyops._arguments import MAX_INDEX
 from cupyops._arrays import PACK_BYTES, Array, Shape, merge_axes
-from cupyops._ops.adder.geometry import Window
-from cupyops._runtime.plan import (
-    NARROW_OFFSET,
-    Field,
-    ceil_div,
-    divisors,
-    ints,
-    longs,
-    pack,
-    round_up,
-    template,
-)
+from cupyops._kernels.l1.window import Window
+from cupyops._plan.integers import ceil_div, round_up
+from cupyops._plan.launches import NARROW_OFFSET, template
+from cupyops._plan.structs import Field, divisors, ints, longs, pack
 
 SOURCE, WEIGHT, EXTRA, OUT = range(4)  # the order of the arrays, and of an axis's strides
 GROUP_AXES, DIGITS = 3, 6
@@ -220,7 +212,7 @@ class Problem(NamedTuple):
         return min(steps, default=0) * _dtypes.ITEMSIZE[self.dtype_of(which)] >= 32
 
     def stored(self, which: int, rows: Axis, strips: Axis | Sliding) -> str:
-        """`Stored` of cuda/adder/panel.cuh."""
+        """`Stored` of cuda/l1/panel.cuh."""
         return template("Stored", self.dtype_of(which), self.across(which, rows, strips))
 
     def parameters(self, strip: Strip, digits: Sequence[tuple[int, int]], strips: int) -> bytes:

@@ -1,4 +1,4 @@
-"""Sums that blocks share: what that costs, and the launches of cuda/adder/finish.cu that complete them."""
+"""Sums that blocks share: what that costs, and the launches of cuda/l1/finish.cu that complete them."""
 
 import math
 from collections.abc import Iterator
@@ -6,18 +6,10 @@ from contextlib import contextmanager
 
 from cupyops import _dtypes
 from cupyops._arrays import PACK_BYTES, Array, dense, like
-from cupyops._ops.adder.problem import Problem
-from cupyops._runtime.plan import (
-    Kernel,
-    Planner,
-    ceil_div,
-    ints,
-    longs,
-    next_power_of_two,
-    pack,
-    reals,
-    template,
-)
+from cupyops._kernels.l1.problem import Problem
+from cupyops._plan.integers import ceil_div, next_power_of_two
+from cupyops._plan.launches import Kernel, Planner, template
+from cupyops._plan.structs import ints, longs, pack, reals
 
 THREADS = 256
 WORKSPACE_BYTES = 31 * 2**20  # for partial results
@@ -63,11 +55,11 @@ def shared_sum(
     totals, squares = (
         (out, None) if eta is None else (partials, planner.temporary(dense((blocks,), "float64")))
     )
-    kernel = Kernel("adder/finish.cu", template("add_partials", dtype, totals.dtype, width))
+    kernel = Kernel("l1/finish.cu", template("add_partials", dtype, totals.dtype, width))
     parameters = pack(longs(packs), ints(splits, teams))
     planner.launch(kernel, blocks, THREADS, THREADS * PACK_BYTES, parameters, totals, partials, squares)
     if eta is not None:
-        kernel = Kernel("adder/finish.cu", template("rescale", dtype, out.dtype))
+        kernel = Kernel("l1/finish.cu", template("rescale", dtype, out.dtype))
         parameters = pack(reals("float64", eta * math.sqrt(out.size)), longs(out.size), ints(blocks))
         planner.launch(
             kernel,

@@ -1,9 +1,9 @@
 // The weight gradient of layers with few channels in a group, such as depthwise ones; the arrays are those of
-// adder/weight_tiled.cu.
+// l1/weight_tiled.cu.
 //
 // A thread holds Y_TAPS x S::TAPS taps of one (filter, channel) pair. A block takes LANES pairs, more than
 // one where channels are innermost, and its other threads divide a share of the strips among them.
-#include "adder/problem.cuh"
+#include "l1/problem.cuh"
 #include "common/reduce.cuh"
 
 constexpr int THREADS = 256;

@@ -1,11 +1,11 @@
-"""Plans for the weight gradient: cuda/adder/weight_tiled.cu and weight_direct.cu."""
+"""Plans for the weight gradient: cuda/l1/weight_tiled.cu and weight_direct.cu."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cupyops._ops.adder import panels
-from cupyops._ops.adder.partials import shared_sum, split_choices, split_cycles
-from cupyops._ops.adder.problem import (
+from cupyops._kernels.l1 import panels
+from cupyops._kernels.l1.partials import shared_sum, split_choices, split_cycles
+from cupyops._kernels.l1.problem import (
     EXTRA,
     GROUPS,
     MAX_TAPS,
@@ -19,7 +19,9 @@ from cupyops._ops.adder.problem import (
     group_extents,
     number,
 )
-from cupyops._runtime.plan import WARP, Gpu, Kernel, Planner, ceil_div, next_power_of_two, template
+from cupyops._plan.gpu import WARP, Gpu
+from cupyops._plan.integers import ceil_div, next_power_of_two
+from cupyops._plan.launches import Kernel, Planner, template
 
 PLACES, WARP_STRIPS, WARPS = 8, 4, 4
 MMA_CYCLES = 6.5  # for one 16 x 8 x 8 product
@@ -167,7 +169,7 @@ def _tiled(planner: Planner, p: Problem, eta: float | None) -> None:
             out.dtype,
         )
         planner.launch(
-            Kernel("adder/weight_tiled.cu", name, p.wide),
+            Kernel("l1/weight_tiled.cu", name, p.wide),
             blocks,
             panels.THREADS,
             tile.shared(strip, p.itemsize),
@@ -212,7 +214,7 @@ def _direct(planner: Planner, p: Problem, eta: float | None) -> None:
         )
         parameters = p.parameters(strip, ordered, strips)
         planner.launch(
-            Kernel("adder/weight_direct.cu", name, p.wide),
+            Kernel("l1/weight_direct.cu", name, p.wide),
             blocks,
             DIRECT_THREADS,
             shared,

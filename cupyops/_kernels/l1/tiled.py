@@ -1,14 +1,14 @@
-"""Plans for cuda/adder/tiled.cu."""
+"""Plans for cuda/l1/tiled.cu."""
 
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from cupyops._arrays import Array
-from cupyops._ops.adder import panels
-from cupyops._ops.adder.panels import THREADS
-from cupyops._ops.adder.partials import split_choices, split_cycles
-from cupyops._ops.adder.problem import (
+from cupyops._kernels.l1 import panels
+from cupyops._kernels.l1.panels import THREADS
+from cupyops._kernels.l1.partials import split_choices, split_cycles
+from cupyops._kernels.l1.problem import (
     EXTRA,
     GROUPS,
     MAX_EXTENT,
@@ -22,16 +22,9 @@ from cupyops._ops.adder.problem import (
     group_extents,
     number,
 )
-from cupyops._runtime.plan import (
-    RESERVED_BYTES,
-    Gpu,
-    Kernel,
-    Planner,
-    ceil_div,
-    next_power_of_two,
-    round_up,
-    template,
-)
+from cupyops._plan.gpu import RESERVED_BYTES, Gpu
+from cupyops._plan.integers import ceil_div, next_power_of_two, round_up
+from cupyops._plan.launches import Kernel, Planner, template
 
 PLACES = (8, 7, 4)  # 7 divides the rows of ImageNet networks
 MAX_ROWS = 16
@@ -144,7 +137,7 @@ class Tiled(NamedTuple):
         parameters = p.parameters(
             self.strip, [digits[key] for key in order], p.strip_count(self.strip.places)
         )
-        kernel = Kernel("adder/tiled.cu", name, p.wide)
+        kernel = Kernel("l1/tiled.cu", name, p.wide)
         shared = planner.gpu.padded(self.shared, self.resident + 1)  # a variant may need fewer registers
         planner.launch(kernel, blocks, THREADS, shared, parameters, out, *p.inputs)
 

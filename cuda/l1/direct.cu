@@ -1,7 +1,7 @@
-// The problem of adder/problem.cuh with no shared memory, for when little is shared: depthwise layers, few
+// The problem of l1/problem.cuh with no shared memory, for when little is shared: depthwise layers, few
 // rows, tiny arrays. A thread takes one strip of one output; the planner lays strips along a slow axis and
 // neighbouring threads along the fastest. Where that is the channels, a TEAM of lanes divides them.
-#include "adder/problem.cuh"
+#include "l1/problem.cuh"
 #include "common/reduce.cuh"
 
 constexpr int THREADS = 128;

@@ -1,4 +1,4 @@
-"""Plans for cuda/adder/direct.cu."""
+"""Plans for cuda/l1/direct.cu."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from cupyops import _dtypes
 from cupyops._arrays import Array
-from cupyops._ops.adder.panels import LOAD_CYCLES, THREADS
-from cupyops._ops.adder.partials import split_choices, split_cycles
-from cupyops._ops.adder.problem import (
+from cupyops._kernels.l1.panels import LOAD_CYCLES, THREADS
+from cupyops._kernels.l1.partials import split_choices, split_cycles
+from cupyops._kernels.l1.problem import (
     EXTRA,
     GROUPS,
     MAX_EXTENT,
@@ -22,7 +22,9 @@ from cupyops._ops.adder.problem import (
     Term,
     number,
 )
-from cupyops._runtime.plan import WARP, Gpu, Kernel, Planner, ceil_div, template
+from cupyops._plan.gpu import WARP, Gpu
+from cupyops._plan.integers import ceil_div
+from cupyops._plan.launches import Kernel, Planner, template
 
 PLACES = (8, 7, 14, 16)
 ONE_TAP_PLACES = (1, 2, 4, 8, 16)
@@ -96,9 +98,7 @@ class Direct(NamedTuple):
         order = (*GROUPS, "y", "strip", "x phase", "output", "image", "split")
         parameters = p.parameters(self.strip, [digits[key] for key in order], tasks)
         blocks = ceil_div(tasks * self.team, THREADS)
-        planner.launch(
-            Kernel("adder/direct.cu", name, p.wide), blocks, THREADS, 0, parameters, out, *p.inputs
-        )
+        planner.launch(Kernel("l1/direct.cu", name, p.wide), blocks, THREADS, 0, parameters, out, *p.inputs)
 
 
 def timed_direct(gpu: Gpu, p: Problem, term: Term) -> Iterator[tuple[float, Direct]]:

@@ -1,6 +1,7 @@
-"""The sizes in cuda/adder/panel.cuh, and how long blocks of its kernels take."""
+"""The sizes in cuda/l1/panel.cuh, and how long blocks of its kernels take."""
 
-from cupyops._runtime.plan import Gpu, ceil_div, round_up
+from cupyops._plan.gpu import Gpu
+from cupyops._plan.integers import ceil_div, round_up
 
 THREADS = 128  # a warp for each of a multiprocessor's schedulers
 LOAD_CYCLES = 900  # the least that a stage takes, waiting for memory

@@ -4,7 +4,16 @@ from typing import NamedTuple
 
 from cupyops import _dtypes
 from cupyops._arrays import PACK_BYTES
-from cupyops._runtime.plan import NARROW_OFFSET, template
+from cupyops._plan.launches import NARROW_OFFSET, template
+
+
+class LrnSettings(NamedTuple):
+    before: int  # channels in a window before its own
+    after: int
+    factor: float  # on the sum of squares
+    beta: float
+    k: float
+    axis: int
 
 
 class Problem(NamedTuple):

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from cupyops._ops.adder.direct import Direct, timed_direct
-from cupyops._ops.adder.partials import shared_sum
-from cupyops._ops.adder.problem import SOURCE, Problem, Term
-from cupyops._ops.adder.tiled import PLACES, Tiled, timed_tilings
-from cupyops._runtime.plan import WARP, Gpu, Planner
+from cupyops._kernels.l1.direct import Direct, timed_direct
+from cupyops._kernels.l1.partials import shared_sum
+from cupyops._kernels.l1.problem import SOURCE, Problem, Term
+from cupyops._kernels.l1.tiled import PLACES, Tiled, timed_tilings
+from cupyops._plan.gpu import WARP, Gpu
+from cupyops._plan.launches import Planner
 
 FEW = 8  # outputs or channels, below which a tile has little to share
 FEW_TERMS = 2**23  # done before a tile's pipeline has filled

@@ -1,30 +1,19 @@
 """The launches of LRN and its gradient."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from cupyops import _dtypes
 from cupyops._arguments import MAX_INDEX
 from cupyops._arrays import Array, Operand, compute_type, like
-from cupyops._ops.lrn.problem import Problem
-from cupyops._ops.lrn.tiles import best_tile
-from cupyops._ops.pointwise import as_layout, copy, written_as
-from cupyops._runtime.plan import (
-    NARROW_OFFSET,
-    WARP,
-    Field,
-    Kernel,
-    Planner,
-    ceil_div,
-    divisors,
-    ints,
-    pack,
-    reals,
-    round_up,
-    template,
-)
+from cupyops._kernels.lrn.problem import LrnSettings, Problem
+from cupyops._kernels.lrn.tiles import best_tile
+from cupyops._kernels.pointwise import as_layout, copy, written_as
+from cupyops._plan.gpu import WARP
+from cupyops._plan.integers import ceil_div, round_up
+from cupyops._plan.launches import NARROW_OFFSET, Kernel, Planner, template
+from cupyops._plan.structs import Field, divisors, ints, pack, reals
 
 Arrays = tuple[Array, Array, Array | None]  # the result, x and grad_output
 
@@ -34,8 +23,8 @@ PACKS_PER_THREAD = 2  # forward; the gradient loads two arrays
 WIDE_THREADS, WIDE_RUN = {"float32": 512, "float64": 384}, 9  # as in cuda/lrn/wide.cu
 
 
-def lrn(planner: Planner, out: Array, x: Array, *settings: Any) -> None:
-    lrn_grad(planner, out, None, x, *settings)
+def lrn(planner: Planner, out: Array, x: Array, settings: LrnSettings) -> None:
+    lrn_grad(planner, out, None, x, settings)
 
 
 def lrn_grad(
@@ -43,14 +32,10 @@ def lrn_grad(
     out: Array,
     grad_output: Operand,
     x: Array,
-    before: int,
-    after: int,
-    factor: float,
-    beta: float,
-    k: float,
-    axis: int,
+    settings: LrnSettings,
 ) -> None:
     """The gradient, or LRN itself if there is no `grad_output`."""
+    before, after, factor, beta, k, axis = settings
     dtype, channels = compute_type(grad_output, x), x.shape[axis]
     if channels > MAX_INDEX:
         raise ValueError(f"axis {axis} of x has {channels} channels; the GPU takes at most {MAX_INDEX}")

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from cupyops import _dtypes
 from cupyops._arrays import PACK_BYTES
-from cupyops._ops.lrn.problem import Problem
-from cupyops._runtime.plan import WARP, Gpu, ceil_div, round_up
+from cupyops._kernels.lrn.problem import Problem
+from cupyops._plan.gpu import WARP, Gpu
+from cupyops._plan.integers import ceil_div, round_up
 
 THREADS = 256
 TILE_BYTES = 63 * 1024  # three or more on an H100's multiprocessor, so that some load while others compute

@@ -6,18 +6,10 @@ from typing import NamedTuple
 
 from cupyops import _dtypes
 from cupyops._arrays import PACK_BYTES, Array, Operand, Shape, dense, like, merge_axes
-from cupyops._runtime.plan import (
-    NARROW_OFFSET,
-    WARP,
-    Kernel,
-    Planner,
-    ceil_div,
-    divisors,
-    ints,
-    pack,
-    reals,
-    template,
-)
+from cupyops._plan.gpu import WARP
+from cupyops._plan.integers import ceil_div
+from cupyops._plan.launches import NARROW_OFFSET, Kernel, Planner, template
+from cupyops._plan.structs import divisors, ints, pack, reals
 
 THREADS = 256
 PACKS_PER_THREAD = 2

@@ -1,0 +1,1 @@
+"""The planners, which choose kernels and their launches. The folders mirror cuda/."""
