@@ -1,0 +1,202 @@
+"""AdderNet's layers."""
+
+import math
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+import cupyops._bridges.torch as bridge
+from cupyops._arguments import integer, real
+from cupyops._ops.adder import adder_conv1d
+from cupyops._ops.adder.operators import ADDER
+from cupyops._ops.adder.settings import PerAxis, adder_settings, per_axis
+from cupyops.torch.layers import Layer
+
+
+class Adder(Layer):
+    """The parameters have the names and initial values of the published AdderNet code."""
+
+    b: nn.Parameter | None
+
+    def __init__(
+        self, shape: tuple[int, ...], bias: bool, eta: float | None, device: Any, dtype: Any
+    ) -> None:
+        super().__init__()
+        if not isinstance(bias, bool):
+            raise TypeError(f"bias must be True or False, not {bias!r}; pass dilation and groups by name")
+        self.eta = None if eta is None else real("eta", eta, 0.0)
+        self.adder = nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
+        self.register_parameter("b", nn.Parameter(self.adder.new_empty(shape[0])) if bias else None)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        nn.init.normal_(self.adder)
+        if self.b is not None:
+            nn.init.uniform_(self.b)
+
+    @property
+    def weight(self) -> Tensor:
+        return self.adder
+
+    @property
+    def bias(self) -> Tensor | None:
+        return self.b
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, bias={self.b is not None}, eta={self.eta}"
+
+
+class AdderConv(Adder):
+    _rank: ClassVar[int]
+    _shown = ("in_channels", "out_channels", "kernel_size", "stride", "padding", "dilation", "groups")
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: PerAxis,
+        stride: PerAxis = 1,
+        padding: PerAxis | str = 0,
+        bias: bool = False,
+        *,
+        dilation: PerAxis = 1,
+        groups: int = 1,
+        eta: float | None = 0.2,
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        in_channels, out_channels = (
+            integer("in_channels", in_channels, 1),
+            integer("out_channels", out_channels, 1),
+        )
+        kernel_size = per_axis("kernel_size", kernel_size, self._rank, 1)
+        settings = adder_settings(self._rank, stride, padding, dilation, groups, eta)
+        groups = settings.groups
+        if in_channels % groups or out_channels % groups:
+            raise ValueError(
+                f"groups must divide in_channels ({in_channels}) and out_channels ({out_channels}); "
+                f"{groups} does not"
+            )
+        super().__init__((out_channels, in_channels // groups, *kernel_size), bias, eta, device, dtype)
+        self.in_channels, self.out_channels, self.kernel_size = in_channels, out_channels, kernel_size
+        self.stride, self.dilation, self.groups = settings.stride, settings.dilation, groups
+        self.padding = padding if isinstance(padding, str) else settings.padding
+
+    def forward(self, x: Tensor) -> Tensor:
+        settings = adder_settings(self._rank, self.stride, self.padding, self.dilation, self.groups, self.eta)
+        return bridge.call(ADDER, (x, self.adder, self.b), settings)
+
+
+class AdderConv2d(AdderConv):
+    """`cupyops.adder_conv2d` as a layer: `b - sum |x - adder|` over each patch, with AdderNet's gradients.
+
+    It replaces the published `adder2d`, with the same positional arguments and state dict. Its output is
+    float32 even for 16-bit input, so use autocast for mixed precision, not `model.half()`.
+
+    Parameters
+    ----------
+    in_channels, out_channels, kernel_size, stride, padding, dilation, groups, device, dtype
+        As for `torch.nn.Conv2d`.
+    bias : bool
+        Whether to learn a bias.
+    eta : float or None
+        The weight gradient is rescaled to a root mean square of `eta`. None leaves it alone, as a
+        `GradScaler` needs; see `scale_adder_gradients`.
+
+    Attributes
+    ----------
+    adder : Parameter
+        Of shape (out_channels, in_channels / groups, *kernel_size); at first standard normal.
+    b : Parameter or None
+        Of shape (out_channels,); at first uniform on [0, 1).
+    weight, bias
+        Read-only aliases of the two.
+
+    Examples
+    --------
+    >>> layer = AdderConv2d(3, 16, 3, stride=2, padding=1)
+    >>> layer(torch.ones(8, 3, 32, 32)).shape
+    torch.Size([8, 16, 16, 16])
+    >>> list(layer.state_dict())
+    ['adder']
+    """
+
+    _rank = 2
+
+
+class AdderConv1d(AdderConv):
+    """`AdderConv2d` for input of shape ([batch,] channels, length).
+
+    >>> AdderConv1d(4, 8, 5, padding="same")(torch.ones(2, 4, 100)).shape
+    torch.Size([2, 8, 100])
+    """
+
+    _rank = 1
+
+
+class AdderLinear(Adder):
+    """`b - sum |x - adder|` over the last axis, with AdderNet's gradients.
+
+    It maps (..., in_features) to (..., out_features), and `adder` has shape (out_features, in_features).
+    The other arguments and attributes are those of `AdderConv2d`.
+
+    >>> AdderLinear(64, 10)(torch.ones(2, 7, 64)).shape
+    torch.Size([2, 7, 10])
+    """
+
+    _shown = ("in_features", "out_features")
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = False,
+        *,
+        eta: float | None = 0.2,
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        shape = integer("out_features", out_features, 1), integer("in_features", in_features, 1)
+        super().__init__(shape, bias, eta, device, dtype)
+        self.out_features, self.in_features = shape
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.ndim == 0 or x.shape[-1] != self.in_features:
+            raise ValueError(f"x must have shape (..., {self.in_features}), not {tuple(x.shape)}")
+        # Each row is a signal of length 1.
+        y = adder_conv1d(x.reshape(-1, self.in_features, 1), self.adder.unsqueeze(2), self.b, eta=self.eta)
+        return y.reshape(*x.shape[:-1], self.out_features)
+
+
+@torch.no_grad()
+def scale_adder_gradients(module: nn.Module, eta: float = 0.2) -> None:
+    """Rescale the weight gradient G of each adder layer to `eta * sqrt(G.size) * G / max(norm(G), 1e-12)`.
+
+    This is what a layer's own `eta` does, but once a step: for layers built with `eta=None`, call it after
+    `GradScaler.unscale_` and before clipping. The step then depends neither on gradient accumulation nor on
+    the number of GPUs.
+
+    Parameters
+    ----------
+    module : torch.nn.Module
+        A model or a single layer. Biases, other layers and weights with no gradient are left alone.
+    eta : float
+        The root mean square of each gradient afterwards.
+
+    Examples
+    --------
+    >>> layer = AdderLinear(4, 3, eta=None)
+    >>> layer(torch.ones(4)).sum().backward()
+    >>> scale_adder_gradients(layer, eta=0.2)
+    >>> layer.adder.grad.square().mean().sqrt()
+    tensor(0.2000)
+    """
+    eta = real("eta", eta, 0.0)
+    if not isinstance(module, nn.Module):
+        raise TypeError(f"module must be a torch.nn.Module, not {type(module).__name__}")
+    for layer in module.modules():
+        if isinstance(layer, Adder) and (grad := layer.adder.grad) is not None:
+            # Squares can overflow float32, and the factor can overflow float16.
+            wide = grad.double()
+            grad.copy_(wide * (eta * math.sqrt(grad.numel()) / wide.norm().clamp(min=1e-12)))
