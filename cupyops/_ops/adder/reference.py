@@ -6,7 +6,7 @@ position over the batch and the output's pixels.
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ def forward(out: np.ndarray, x: np.ndarray, weight: np.ndarray, bias: Any, setti
     """bias - sum |x - w|"""
     layer = _Layer(compute_type(out), x, weight, settings)
     out[...] = 0 if bias is None else bias.reshape(-1, *(1,) * len(layer.windows))
-    for block in layer.blocks():
+    for block in layer.blocks([slice(0, count) for count in layer.outputs]):
         patches, filters, y = block.patches(), block.filters(), block.of_output(out)
         distances = np.empty((*filters.shape[:2], 1, patches.shape[3]), layer.dtype)
         sum_terms(layer.dtype, distances, absolute_difference, patches, filters)
@@ -36,7 +36,7 @@ def grad_input(
     """sum grad_output * clip(w - x, -1, 1)"""
     layer = _Layer(compute_type(out, grad_output, x, weight), x, weight, settings)
     total = np.zeros_like(out, layer.dtype)
-    for block in layer.blocks():
+    for block in layer.blocks_on_pixels():
         patches = block.patches()
         by_patch = np.empty_like(patches)
         sum_terms(layer.dtype, by_patch, _pull, block.gradients(grad_output), patches, block.filters())
@@ -51,11 +51,11 @@ def grad_weight(
     """sum grad_output * (x - w), multiplied out into a matrix product"""
     layer = _Layer(compute_type(out, grad_output, x, weight), x, weight, settings)
     total = np.zeros(out.shape, layer.dtype)
-    for block in layer.blocks():
+    for block in layer.blocks_on_pixels():
         g, part = block.gradients(grad_output)[:, :, 0], block.of_weight(total)
-        sums = g @ block.patches()[:, 0].mT
-        sums -= g.sum(2, keepdims=True) * block.filters()[..., 0]
-        part += sums.reshape(part.shape)
+        part += (g @ block.patches()[:, 0].mT).reshape(part.shape)
+    if all(layer.batch):  # an empty sum is 0, even for an infinite weight
+        total -= np.multiply(layer.filter_sums(grad_output), weight, dtype=layer.dtype)
     if layer.eta is not None:
         flat = total.ravel()
         norm = np.sqrt(np.einsum("i,i", flat, flat, dtype=np.float64))
@@ -89,14 +89,34 @@ class _Layer:
         split = image.reshape(batch, self.groups, channels // self.groups, *pixels)
         return split.transpose(1, 2, 0, *range(3, split.ndim))
 
-    def blocks(self) -> Iterator["_Block"]:
-        taps, positions = self.weight.shape[1:], (math.prod(self.batch), *self.outputs)
+    def filter_sums(self, grad_output: Any) -> np.ndarray:
+        """Each filter's sum of `grad_output`, shaped for the weight. Broadcast axes are not walked."""
+        terms, count = np.asarray(grad_output), math.prod((*self.batch, *self.outputs))
+        if terms.ndim == 0:
+            return np.asarray(float(terms) * count)
+        terms = terms if self.batch else terms[None]
+        terms = terms[*(slice(None if stride else 1) for stride in terms.strides)]
+        sums = terms.sum((0, *range(2, terms.ndim)), np.float64, keepdims=True)
+        return sums.swapaxes(0, 1) * (count / (terms.size // sums.size))
+
+    def blocks_on_pixels(self) -> Iterator["_Block"]:
+        """Leaves out the outputs that read only padding, which can outnumber the rest by any factor."""
+        for outputs in itertools.product(*map(_runs_on_pixels, self.windows)):
+            yield from self.blocks(outputs)
+
+    def blocks(self, outputs: Sequence[slice]) -> Iterator["_Block"]:
+        if not self.weight.size:
+            return
+        taps = self.weight.shape[1:]
+        positions = (math.prod(self.batch), *(run.stop - run.start for run in outputs))
         # Groups share nothing, so they part first. Taps and positions stay about as many as each other.
         costs = (math.inf, *dense(taps, "").strides, *dense(positions, "").strides)
-        filters_per_tap = len(self.weight) // self.groups // max(math.prod(taps), 1)
+        filters_per_tap = len(self.weight) // self.groups // math.prod(taps)
         size = _UNFOLDED // max(filters_per_tap, 1)  # a block's outputs must fit too
         for group, *rest in itertools.product(*cuts((self.groups, *taps, *positions), costs, size)):
-            yield _Block(self, group, rest[: len(taps)], rest[len(taps) :])
+            batch, *parts = rest[len(taps) :]
+            moved = (slice(o.start + p.start, o.start + p.stop) for o, p in zip(outputs, parts, strict=True))
+            yield _Block(self, group, rest[: len(taps)], [batch, *moved])
 
 
 class _Block:
@@ -116,7 +136,11 @@ class _Block:
 
     def gradients(self, grad_output: Any) -> np.ndarray:
         layer = self.layer
-        part = self.of_output(np.broadcast_to(grad_output, (*layer.batch, len(layer.weight), *layer.outputs)))
+        if np.ndim(grad_output) == 0:  # broadcast to the whole output, it may be more than NumPy can index
+            positions = math.prod(self.shape[-len(self.positions) :])
+            shape = (self.shape[0], len(layer.weight) // layer.groups, 1, positions)
+            return np.full(shape, grad_output, layer.dtype)
+        part = self.of_output(grad_output)
         return np.ascontiguousarray(part, layer.dtype).reshape(*part.shape[:2], 1, -1)
 
     def patches(self) -> np.ndarray:
@@ -143,3 +167,12 @@ def _reads(window: Window, taps: slice, outputs: slice) -> Iterator[tuple[int, s
         if first < stop:
             pixels = slice(origin + first * window.stride, origin + stop * window.stride, window.stride)
             yield tap, slice(first, stop), pixels
+
+
+def _runs_on_pixels(window: Window) -> list[slice]:
+    """Along one axis: the runs of outputs that read at least one pixel."""
+    runs: list[slice] = []
+    for _, readers, _ in _reads(window, slice(0, window.taps), slice(0, window.outputs)):
+        joins = runs and readers.stop >= runs[-1].start  # a later tap is read by earlier outputs
+        runs.append(slice(readers.start, runs.pop().stop) if joins else readers)
+    return runs
