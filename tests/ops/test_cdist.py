@@ -3,6 +3,7 @@ import pytest
 
 from cupyops import l1_cdist, l1_cdist_grad
 from tests.oracles import assert_close, check, normal, run
+from tests.runtime.planning import array, plans
 
 
 def check_both(backend, a, b):
@@ -103,6 +104,40 @@ def test_large(backend, a, b, dtype):
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int32", "int64"])
 def test_integers_whose_leading_axes_broadcast_by_turns(backend, dtype):
     """More patterns of broadcasting than the kernels walk, so the operands are copied first."""
-    a = np.abs(normal((2, 1, 2, 1, 3, 5), scale=9)).round().astype(dtype)
-    b = np.abs(normal((1, 2, 1, 2, 4, 5), scale=9, seed=1)).round().astype(dtype)
+    a = np.abs(normal((2, 1, 2, 1, 2, 1, 3, 5), scale=9)).round().astype(dtype)
+    b = np.abs(normal((1, 2, 1, 2, 1, 2, 4, 5), scale=9, seed=1)).round().astype(dtype)
     check_both(backend, a, b)
+
+
+@pytest.mark.parametrize("axes", [4, 5, 6, 9])
+def test_leading_axes_that_broadcast_by_turns(backend, axes):
+    a, b = (2, 1, 3, 1, 2, 1, 2, 2, 1)[:axes], (1, 3, 1, 2, 1, 2, 2, 1, 2)[:axes]
+    a, b = normal((*a, 3, 5)), normal((*b, 4, 5), seed=1)
+    check_both(backend, a, b)
+    check(backend, l1_cdist_grad, 0.5, a, b)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_views_that_repeat_along_random_axes(backend, seed):
+    rng = np.random.default_rng(seed)
+
+    def view(shape):
+        return np.broadcast_to(normal(np.where(rng.random(len(shape)) < 0.3, 1, shape), seed=rng), shape)
+
+    for _ in range(30 if backend.name == "numpy" else 2):  # on the others each draw compiles many kernels
+        lacking = rng.integers(0, 3, 8)
+        a, b = (view((*np.where(lacking == side, 1, 2), 3 + side, 5)) for side in (0, 1))
+        check(backend, l1_cdist_grad, view(check(backend, l1_cdist, a, b).shape), a, b)
+
+
+@pytest.mark.parametrize(("axes", "extent"), [(4, 16), (5, 8), (6, 6), (16, 2)])
+@pytest.mark.parametrize("expanded", [False, True])
+def test_broadcasting_is_never_copied_out(axes, extent, expanded):
+    a, b = (array(*(extent if axis % 2 == side else 1 for axis in range(axes)), 4, 4096) for side in (0, 1))
+    g = array(*[extent] * axes, 4, 4)
+    views = [m.broadcast_to(g.shape[:-2] + m.shape[-2:]) if expanded else m for m in (a, b)]
+    (forward,) = plans(l1_cdist, *views)
+    assert forward.workspace <= (a.nbytes + b.nbytes + g.nbytes if axes > 5 else 0) + 32 * 2**20
+    for plan in (*plans(l1_cdist_grad, g, a, b), *plans(l1_cdist_grad, 1.0, a, b)):
+        assert plan.workspace <= 2 * (a.nbytes + b.nbytes) + g.nbytes + 32 * 2**20
+        assert len(plan.launches) <= 7

@@ -1,10 +1,14 @@
-"""The launches of the L1 distance and its gradient: adder problems whose windows have one tap."""
+"""The launches of the L1 distance and its gradient: adder problems whose windows have one tap.
 
-from collections.abc import Sequence
+A kernel walks four or five leading axes. Where more do not merge, the arrays are copied, at their own size,
+with the axes that broadcast alike side by side.
+"""
+
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
-from cupyops._arrays import Array, Operand, Shape, compute_type, dense, merge_axes
-from cupyops._kernels.l1.problem import GROUP_AXES, WEIGHT, Axis, Problem, Sliding, Term, arrange
+from cupyops._arrays import Array, Operand, Shape, compute_type, dense, like, merge_axes
+from cupyops._kernels.l1.problem import GROUP_AXES, OUT, WEIGHT, Axis, Problem, Sliding, Term, arrange
 from cupyops._kernels.l1.sums import add_sums
 from cupyops._kernels.l1.window import Window
 from cupyops._kernels.pointwise import as_array, as_layout, written_as
@@ -26,10 +30,12 @@ def _axes(shape: Shape, *arrays: Array | None) -> list[Axis]:
 
 
 def _merged(axes: Sequence[Axis]) -> list[Axis]:
-    return [Axis(*axis) for axis in merge_axes(axes, NARROW_OFFSET)]
+    """Slowest first: by the result's strides, or where it does not move, by the weight's."""
+    ordered = sorted(axes, key=lambda axis: (-abs(axis.strides[OUT]), -abs(axis.strides[WEIGHT])))
+    return [Axis(*axis) for axis in merge_axes(ordered, NARROW_OFFSET)]
 
 
-def _problem(
+def _forms(
     arrays: tuple[Array, Array, Array | None, Array],
     dtype: str,
     lead: Sequence[Axis],
@@ -37,93 +43,110 @@ def _problem(
     outputs: Axis,
     channels: Axis,
     taps: Axis | None = None,
-) -> Problem:
-    """Leading axes along which the weight repeats join the rows, as far as their strides allow."""
+) -> list[Problem]:
+    """The problem, unless it has too many axes. Those along which the weight repeats may join the rows."""
     groups = _merged(lead)
-    repeated = [axis for axis in groups if axis.strides[WEIGHT] == 0][-1:]
+    wanted = 2 if len(groups) > GROUP_AXES + 1 and not taps else 1
+    repeated = [axis for axis in groups if axis.strides[WEIGHT] == 0][-wanted:]
     groups = [axis for axis in groups if not any(axis is other for other in repeated)]
+    if len(groups) > GROUP_AXES:
+        return []
     spatial = [Sliding.plain(*axis) for axis in (*repeated, rows)]
     if taps:
         spatial.insert(-1, Sliding(Window(taps.extent, 1, taps.extent), taps.strides))
-    return arrange(arrays, dtype, groups, outputs, channels, spatial)
+    return [arrange(arrays, dtype, groups, outputs, channels, spatial)]
+
+
+def _add(planner: Planner, term: Term, forms: Sequence[Problem]) -> None:
+    if not forms:
+        raise ValueError("the arrays are too large for one call on the GPU; split a leading axis")
+    add_sums(planner, term, *forms)
 
 
 def _matrix_strides(array: Array) -> Shape:
     return array.broadcast_to(array.shape).strides[-2:]
 
 
+def _with_rank(array: Array, rank: int) -> Array:
+    return array.broadcast_to((1,) * (rank - array.ndim) + array.shape)
+
+
+def _reordered(planner: Planner, array: Array, order: Shape, dtype: str, whole: Container[int] = ()) -> Array:
+    """The array in this memory order. Its broadcast axes still take no room, unless they are in `whole`."""
+    shape = tuple(n if array.strides[i] or i in whole else min(n, 1) for i, n in enumerate(array.shape))
+    return as_layout(planner, array._replace(shape=shape), dense(shape, dtype, order)).broadcast_to(
+        array.shape
+    )
+
+
 def distances(planner: Planner, out: Array, a: Array, b: Array, settings: NoSettings) -> None:
-    lead = out.shape[:-2]
-    if len(_merged(_axes(lead, a, b, out))) > GROUP_AXES:
-        a, b = (as_layout(planner, m, dense(lead + m.shape[-2:], out.dtype)) for m in (a, b))
-        layout = dense(out.shape, out.dtype)
-    else:
-        layout = None
-
+    a, b, layout = _with_rank(a, out.ndim), _with_rank(b, out.ndim), like(out, out.dtype)
+    if not _distance_forms(layout, a, b):
+        *lead, rows, columns = range(out.ndim)
+        order = (*sorted(lead, key=lambda i: (a.strides[i] == 0, b.strides[i] == 0)), rows, columns)
+        a, b = (_reordered(planner, m, order, out.dtype) for m in (a, b))
+        layout = dense(out.shape, out.dtype, order)
     with written_as(planner, out, layout) as result:
+        _add(planner, DISTANCE, _distance_forms(result, a, b))
 
-        def form(source: Array, weight: Array, along_source: int, along_weight: int) -> Problem:
-            (source_row, source_k), (weight_row, weight_k) = _matrix_strides(source), _matrix_strides(weight)
-            return _problem(
-                (source, weight, None, result),
-                out.dtype,
-                _axes(lead, source, weight, None, result),
-                rows=Axis(source.shape[-2], (source_row, 0, 0, along_source)),
-                outputs=Axis(weight.shape[-2], (0, weight_row, 0, along_weight)),
-                channels=Axis(a.shape[-1], (source_k, weight_k, 0, 0)),
-            )
 
-        along_a, along_b = _matrix_strides(result)
-        add_sums(planner, DISTANCE, form(b, a, along_b, along_a), form(a, b, along_a, along_b))
+def _distance_forms(out: Array, a: Array, b: Array) -> list[Problem]:
+    def forms(source: Array, weight: Array, along_source: int, along_weight: int) -> list[Problem]:
+        (source_row, source_k), (weight_row, weight_k) = _matrix_strides(source), _matrix_strides(weight)
+        return _forms(
+            (source, weight, None, out),
+            out.dtype,
+            _axes(out.shape[:-2], source, weight, None, out),
+            rows=Axis(source.shape[-2], (source_row, 0, 0, along_source)),
+            outputs=Axis(weight.shape[-2], (0, weight_row, 0, along_weight)),
+            channels=Axis(a.shape[-1], (source_k, weight_k, 0, 0)),
+        )
+
+    along_a, along_b = _matrix_strides(out)
+    return forms(b, a, along_b, along_a) + forms(a, b, along_a, along_b)
 
 
 def gradient(planner: Planner, out: Array, grad_output: Operand, a: Array, b: Array, side: Side) -> None:
     """`out` is dense. The sum runs over the other side's rows, and over the axes that this side repeats."""
-    of_b = side.of_b
-    dtype, rank = compute_type(grad_output, a, b), max(a.ndim, b.ndim) - 2
-    a_lead, b_lead = ((1,) * (rank + 2 - m.ndim) + m.shape[:-2] for m in (a, b))
-    lead = tuple(n if m == 1 else m for m, n in zip(a_lead, b_lead, strict=True))
+    dtype, rank = compute_type(grad_output, a, b), max(a.ndim, b.ndim)
+    a, b, out = (_with_rank(m, rank) for m in (a, b, out))
+    lead = tuple(n if m == 1 else m for m, n in zip(a.shape[:-2], b.shape[:-2], strict=True))
     g = as_array(planner, grad_output, (*lead, a.shape[-2], b.shape[-2]), dtype)
-    own, other, own_lead = (b, a, b_lead) if of_b else (a, b, a_lead)
+    own, other = (b, a) if side.of_b else (a, b)
+    if side.of_b:  # so that its rows are this side's
+        g = g._replace(shape=(*lead, *g.shape[:-3:-1]), strides=(*g.strides[:-2], *g.strides[:-3:-1]))
 
-    kept, summed = _split_axes(lead, own_lead, (g, other, own, out))
-    if len(kept) <= GROUP_AXES and len(summed) <= 1:
-        _add_gradient(planner, dtype, lead, own_lead, (g, other, own, out), of_b)
-        return
-    # Any pattern of broadcasting is two axes once the summed ones come first in dense copies.
-    order = (*sorted(range(rank), key=lambda axis: own_lead[axis] == lead[axis]), rank, rank + 1)
-    g, other = (as_layout(planner, m, dense(lead + m.shape[-2:], dtype, order)) for m in (g, other))
-    own = as_layout(planner, own, dense(own.shape, dtype))
-    with written_as(planner, out, dense(out.shape, out.dtype)) as result:
-        _add_gradient(planner, dtype, lead, own_lead, (g, other, own, result), of_b)
+    layout = out
+    if not _gradient_forms(dtype, g, other, own, out):
+        *axes, rows, columns = range(rank)
+        summed = [i for i in axes if own.shape[i] != lead[i]]
+
+        def kind(i: int) -> tuple[bool, ...]:
+            """Last come the summed axes that merge with the other side's rows."""
+            return (
+                i in summed,
+                bool(g.strides[i]) == bool(g.strides[-1]),
+                i in summed or bool(other.strides[i]),
+            )
+
+        order = (*sorted(axes, key=kind), rows, columns)
+        g = _reordered(planner, g, (*order[:-2], columns, rows), dtype)
+        other = _reordered(planner, other, order, dtype, [*summed, rows])
+        own = as_layout(planner, own, dense(own.shape, dtype, order))
+        layout = dense(out.shape, out.dtype, order)
+    with written_as(planner, out, layout) as result:
+        _add(planner, SIGNED_PUSH, _gradient_forms(dtype, g, other, own, result))
 
 
-def _split_axes(lead: Shape, own_lead: Shape, arrays: Sequence[Array]) -> tuple[list[Axis], list[Axis]]:
-    """The leading axes that a gradient keeps, and those that it sums over."""
-    axes = list(zip(_axes(lead, *arrays), own_lead, strict=True))
-    kept = [axis for axis, extent in axes if extent == axis.extent]
-    return _merged(kept), _merged([axis for axis, extent in axes if extent != axis.extent])
-
-
-def _add_gradient(
-    planner: Planner,
-    dtype: str,
-    lead: Shape,
-    own_lead: Shape,
-    arrays: tuple[Array, Array, Array, Array],
-    of_b: bool,
-) -> None:
+def _gradient_forms(dtype: str, g: Array, other: Array, own: Array, out: Array) -> list[Problem]:
+    arrays = g, other, own, out
     (g_row, g_other), (other_row, other_k), (own_row, own_k), (out_row, out_k) = map(_matrix_strides, arrays)
-    if of_b:
-        g_row, g_other = g_other, g_row
-    _, other, own, _ = arrays
-    kept, summed = _split_axes(lead, own_lead, arrays)
+    axes = list(zip(_axes(g.shape[:-2], *arrays), own.shape, strict=False))
+    kept, summed = ([axis for axis, n in axes if (n == axis.extent) == keeps] for keeps in (True, False))
     summed = _merged([*summed, Axis(other.shape[-2], (g_other, other_row, 0, 0))])
     channels, *taps = sorted(summed, key=lambda axis: -axis.extent) or [Axis()]
     if any(axis.extent == 0 for axis in summed):
         channels, taps = Axis(0), []
-    rows, outputs = (
-        Axis(own.shape[-2], (g_row, 0, own_row, out_row)),
-        Axis(own.shape[-1], (0, other_k, own_k, out_k)),
-    )
-    add_sums(planner, SIGNED_PUSH, _problem(arrays, dtype, kept, rows, outputs, channels, *taps))
+    rows = Axis(own.shape[-2], (g_row, 0, own_row, out_row))
+    outputs = Axis(own.shape[-1], (0, other_k, own_k, out_k))
+    return _forms(arrays, dtype, kept, rows, outputs, channels, *taps) if len(taps) <= 1 else []
