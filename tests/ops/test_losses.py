@@ -132,8 +132,24 @@ def test_empty(backend, reduction, expected):
     ("x", "target"), [((2, 1), (2,)), ((2,), (2, 1)), ((2,), (1, 2)), ((), (2,))], ids=str
 )
 def test_x_never_broadcasts(backend, x, target):
-    with pytest.raises(ValueError, match="target"):
+    with pytest.raises(ValueError, match=r"target.*expand.*broadcast_to"):
         run(backend, smooth_l1_loss, normal(x), normal(target))
+
+
+def test_quantiles_share_a_prediction_that_is_broadcast(backend):
+    check_family(backend, "huber_loss", np.broadcast_to(normal((5, 1)), (5, 3)), normal((5, 3), seed=1))
+
+
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_integers_have_a_float64_loss_beside_any_grad_output(backend, dtype, reduction):
+    x = 2**25 + np.arange(-3, 4)  # float32 cannot tell these apart
+    g = np.full(x.shape if reduction == "none" else (), 7, dtype)
+    for target in (x[::-1].copy(), 2**25 + 0.5):
+        loss, grad = check(
+            backend, huber_loss_and_grad, x, target, delta=4, reduction=reduction, grad_output=g
+        )
+        assert (loss.dtype, grad.dtype) == (np.float64, dtype)
 
 
 @pytest.mark.parametrize("reduction", REDUCTIONS)

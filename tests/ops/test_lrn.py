@@ -85,6 +85,19 @@ def test_nan_and_infinity_stay_in_their_windows(backend, size, axis, poison):
     assert_close(run(backend, lrn, x, size, 2.0, axis=axis), expected, equal_nan=True)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize(
+    ("alpha", "beta", "k", "scale"),
+    [(0, 0.5, 4, 0.5), (1e-40, 0.5, 4, 0.5), (1e-50, -1, 2, 2), (1, 0, 4, 1), (1, 0, 0, 1), (1, 1e-50, 0, 1)],
+)
+def test_nan_and_infinity_stay_put_where_the_window_has_no_say(backend, alpha, beta, k, scale, dtype):
+    x = np.array([[1, np.inf, 2, np.nan, 3, 0, -np.inf, 5]], dtype)
+    g = x[:, ::-1].copy()
+    assert_close(run(backend, lrn, x, 3, alpha, beta, k), scale * x, dtype, equal_nan=True)
+    assert_close(run(backend, lrn_grad, g, x, 3, alpha, beta, k), scale * g, dtype, equal_nan=True)
+    assert_close(run(backend, lrn_grad, 2.0, x, 3, alpha, beta, k), np.full(x.shape, 2 * scale), dtype)
+
+
 @pytest.mark.parametrize("rank", range(1, 6))
 def test_every_axis_of_every_rank(backend, rank):
     for axis in range(-rank, rank):

@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from cupyops import _dtypes
 from cupyops._arguments import MAX_INDEX
 from cupyops._arrays import Array, Operand, compute_type, like
@@ -39,12 +37,8 @@ def lrn_grad(
     dtype, channels = compute_type(grad_output, x), x.shape[axis]
     if channels > MAX_INDEX:
         raise ValueError(f"axis {axis} of x has {channels} channels; the GPU takes at most {MAX_INDEX}")
-    if not _dtypes.rounded(factor, dtype) or not _dtypes.rounded(beta, dtype):
-        # The window has no say, and 0 times an overflowing square would be NaN.
-        with np.errstate(all="ignore"):
-            return copy(
-                planner, out, x if grad_output is None else grad_output, float(np.float64(k) ** -beta)
-            )
+    if (scale := settings.constant_scale(dtype)) is not None:
+        return copy(planner, out, x if grad_output is None else grad_output, scale)
 
     order, layout = x.order, like(x, dtype)
     x = as_layout(planner, x, layout)

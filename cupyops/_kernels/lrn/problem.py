@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from cupyops import _dtypes
 from cupyops._arrays import PACK_BYTES
 from cupyops._plan.launches import NARROW_OFFSET, template
@@ -14,6 +16,15 @@ class LrnSettings(NamedTuple):
     beta: float
     k: float
     axis: int
+
+    def constant_scale(self, dtype: str) -> float | None:
+        """y / x, if the window has no say in this compute type. 0 times its infinite sum would be NaN."""
+        if not _dtypes.rounded(self.beta, dtype):
+            return 1.0
+        if _dtypes.rounded(self.factor, dtype):
+            return None
+        with np.errstate(all="ignore"):
+            return float(np.float64(self.k) ** -self.beta)
 
 
 class Problem(NamedTuple):

@@ -20,7 +20,10 @@ def _results(x: Operand, target: Operand, weight: Operand, settings: LossSetting
     for name, other in (("target", shape_of(target)), ("weight", shape_of(weight))):
         pairs = zip(reversed(other), reversed(shape), strict=False)
         if len(other) > len(shape) or any(theirs != ours and theirs != 1 for theirs, ours in pairs):
-            raise ValueError(f"{name} of shape {other} must broadcast to the shape of x, {shape}")
+            raise ValueError(
+                f"{name} of shape {other} must broadcast to the shape of x, {shape}. "
+                "If x is meant to repeat, say so with x.expand in PyTorch, or with broadcast_to"
+            )
     if settings.reduction == "none":
         return (like(x, result_type(x, target, weight)),)
     return (dense((), compute_type(x, target, weight)),)

@@ -21,7 +21,7 @@ def loss_and_grad(
     settings: LossSettings,
 ) -> None:
     reduction = settings.reduction
-    dtype = compute_type(grad_output, x, target, weight)
+    dtype = compute_type(loss, grad_output, x, target, weight)  # the loss of integers is float64
     space = grad or (loss if loss and reduction == "none" else like(x, dtype))
     factor = reduction_factor(reduction, space.size)
     first = Sum(loss, factor) if loss and reduction != "none" else loss

@@ -38,6 +38,8 @@ def _second_gradient(
     before, after, factor, beta, k, axis = settings
     xp, dtype = framework.xp, _dtypes.widen(framework.dtype(h))
     h, x = framework.cast(h, dtype), framework.cast(x, dtype)
+    if (constant := settings.constant_scale(dtype)) is not None:
+        return h * constant, xp.zeros_like(x)
 
     def window(values: Any, before: int, after: int) -> Any:
         values = total = xp.swapaxes(values, 0, axis)

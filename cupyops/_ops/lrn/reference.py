@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from cupyops._kernels.lrn.problem import LrnSettings
-from cupyops._ops.chunks import CHUNK, compute_type, cuts
+from cupyops._ops.chunks import CHUNK, compute_type, cuts, elementwise
 
 
 def lrn(out: np.ndarray, x: np.ndarray, settings: LrnSettings) -> None:
-    before, after, factor, beta, k, axis = settings
+    before, after, factor, beta, k, _ = settings
 
     def formula(x: np.ndarray) -> np.ndarray:
         return x * _scale(k + _window_sums(factor * x * x, before, after), beta)
 
-    _apply(formula, axis, max(before, after), out, x)
+    _apply(formula, settings, max(before, after), out, x)
 
 
 def lrn_grad(
@@ -25,7 +25,7 @@ def lrn_grad(
     x: np.ndarray,
     settings: LrnSettings,
 ) -> None:
-    before, after, factor, beta, k, axis = settings
+    before, after, factor, beta, k, _ = settings
 
     def formula(g: np.ndarray, x: np.ndarray) -> np.ndarray:
         base = k + _window_sums(factor * x * x, before, after)
@@ -33,7 +33,7 @@ def lrn_grad(
         # A channel lies in the windows of those in its mirrored window.
         return direct - 2 * factor * beta * _window_sums(direct * (x / base), after, before) * x
 
-    _apply(formula, axis, before + after, out, np.broadcast_to(grad_output, x.shape), x)
+    _apply(formula, settings, before + after, out, grad_output, x)
 
 
 def _scale(base: np.ndarray, beta: float) -> np.ndarray:
@@ -60,11 +60,16 @@ def _window_sums(values: np.ndarray, before: int, after: int) -> np.ndarray:
 
 
 def _apply(
-    formula: Callable[..., np.ndarray], axis: int, halo: int, out: np.ndarray, *arrays: np.ndarray
+    formula: Callable[..., np.ndarray], settings: LrnSettings, halo: int, out: np.ndarray, *arrays: Any
 ) -> None:
     """Evaluate a formula block by block, each with the `halo` channels on both sides that it depends on."""
-    dtype = compute_type(out, *arrays)
-    out, *inputs = (array.swapaxes(0, axis) for array in (out, *arrays))
+    dtype, axis = compute_type(out, *arrays), settings.axis
+    if (scale := settings.constant_scale(dtype.__name__)) is not None:
+        for result, values in elementwise(dtype, [out], arrays[:1]):
+            np.multiply(values, dtype(scale), out=result)
+        return
+    inputs = [(np.broadcast_to(a, out.shape) if np.isscalar(a) else a).swapaxes(0, axis) for a in arrays]
+    out = out.swapaxes(0, axis)
     halo = min(halo, len(out))
     costs = [1 / (8 * halo + 1), *(abs(stride) / out.itemsize for stride in out.strides[1:])]
     for channels, *rest in itertools.product(*cuts(out.shape, costs, max(CHUNK, 2 * halo))):
