@@ -28,18 +28,18 @@ class _Spec(NamedTuple):
 
     operator: Operator
     settings: Settings
-    slots: tuple[Any, ...]  # for each array argument: a scalar, None, or ... for a JAX array
+    given: tuple[bool, ...]  # for each array argument, whether it is not None
 
     def __repr__(self) -> str:
         return f"{self.operator.name}{tuple(self.settings)}"
 
     def fill(self, values: Sequence[Any]) -> list[Any]:
-        """The array arguments, given a value for each JAX array."""
+        """The array arguments, given a value for each that is not None."""
         remaining = iter(values)
-        return [next(remaining) if slot is ... else slot for slot in self.slots]
+        return [next(remaining) if given else None for given in self.given]
 
     def flags(self, flags: Sequence[bool]) -> list[bool]:
-        return [slot is ... and flag for slot, flag in zip(self.slots, self.fill(flags), strict=True)]
+        return [bool(flag) for flag in self.fill(flags)]
 
     def resolve(self, operands: Sequence[Any]) -> tuple[Array, ...]:
         return self.operator.resolve(self.fill(operands), self.settings)
@@ -48,10 +48,10 @@ class _Spec(NamedTuple):
 def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any = None) -> Any:
     if out is not None:
         raise TypeError("out cannot be used with JAX arrays, which are immutable; use the result")
-    slots = [... if isinstance(a, jax.Array) else scalar(operator, i, a, "JAX") for i, a in enumerate(arrays)]
-    results = _apply(
-        _Spec(operator, settings, tuple(slots)), *[a for a in arrays if isinstance(a, jax.Array)]
-    )
+    # Scalars are traced too, so that a new value compiles nothing.
+    values = [a if isinstance(a, jax.Array) else scalar(operator, i, a, "JAX") for i, a in enumerate(arrays)]
+    spec = _Spec(operator, settings, tuple(value is not None for value in values))
+    results = _apply(spec, *[value for value in values if value is not None])
     return results[0] if len(results) == 1 else tuple(results)
 
 
@@ -82,17 +82,16 @@ def _describe(array: Any, batch_axes: int = 0) -> Array:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _apply(spec: _Spec, *arrays: jax.Array) -> list[jax.Array]:
+    arrays = tuple(map(jnp.asarray, arrays))  # under `disable_jit`, scalars arrive as they are
     # A Python scalar that went through `jit` is weakly typed, and must still not promote.
     weak = [a.ndim == 0 and jax.typeof(a).weak_type and a.dtype.name in _dtypes.ITEMSIZE for a in arrays]
     operands = [0.0 if is_weak else _describe(array) for array, is_weak in zip(arrays, weak, strict=True)]
     layouts = spec.resolve(operands)
-    wide = compute_type(*operands)
-    # Integers alone would compute as float64, which JAX may not have.
-    no_floats = not any(
-        isinstance(operand, Array) and operand.dtype in _dtypes.FLOATS for operand in operands
-    )
+    wide = compute_type(*operands, *layouts)
+    # Integers alone have a float64 result, which JAX may not have.
+    narrowed = jax.dtypes.canonicalize_dtype(wide) != wide
     inputs = [
-        _JAX.cast(a, wide) if is_weak or no_floats else a for a, is_weak in zip(arrays, weak, strict=True)
+        _JAX.cast(a, wide) if is_weak or narrowed else a for a, is_weak in zip(arrays, weak, strict=True)
     ]
     results = _call_p.bind(*_vary_together(inputs), spec=spec)
     return [_JAX.cast(result, layout.dtype) for result, layout in zip(results, layouts, strict=True)]
@@ -159,8 +158,7 @@ def _launch(spec: _Spec, arrays: Sequence[Any], workspace: int, run: Callable[..
         outputs.append(jax.ShapeDtypeStruct((workspace,), "uint8"))
 
     def callback(context: Any, results: Sequence[Any], *inputs: Any) -> None:
-        remaining = iter(inputs)
-        buffers = [next(remaining) if slot is ... else None for slot in spec.slots] + list(results)
+        buffers = [*spec.fill(inputs), *results]
         pointers = [0 if buffer is None else capsules.address(buffer.__dlpack__()) for buffer in buffers]
         run(context, results[0].__dlpack_device__()[1], pointers)
 

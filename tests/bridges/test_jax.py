@@ -54,6 +54,37 @@ def test_eager_calls_compile_once(caplog):
         call.check(call(*arrays))
 
 
+def test_a_new_scalar_compiles_nothing(caplog):
+    x = normal((2, 6), "float16")
+    array = jnp.asarray(x)
+
+    def step(value):
+        options = {"weight": value, "grad_output": value, "reduction": "none"}
+        results = cupyops.huber_loss_and_grad(array, value, **options)
+        oracles.assert_right(results, cupyops.huber_loss_and_grad, x, value, **options)
+        assert [result.dtype for result in results] == [np.float16] * 2
+        assert_close(jax.grad(cupyops.huber_loss)(array, value), oracles.huber_loss_grad(1, x, value))
+        assert_close(cupyops.lrn_grad(value, array), oracles.lrn_grad(value, x), np.float16)
+
+    step(0.5)
+    with jax.log_compiles():
+        for value in (0.25, 3, True, np.float64(1.5)):
+            step(value)
+    assert "Compiling" not in caplog.text
+    with jax.disable_jit():
+        step(0.75)
+
+
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
+def test_an_old_jax_is_told_the_version_needed():
+    code = """if True:
+        import jax, cupyops
+        jax.__version__, jax.__version_info__ = "0.9.2", (0, 9, 2)
+        cupyops.logsigmoid(jax.numpy.zeros(3))
+    """
+    assert "ImportError: cupyops needs JAX 0.10 or later, not 0.9.2" in run_python(code)
+
+
 def test_calls_wait_for_the_work_before_them():
     def chain(x):
         for _ in range(3):
@@ -175,6 +206,14 @@ def check_shard_map(devices):
             check_vma=check_vma,
         )
         call.check(sharded(*put(call.arrays)))
+        scaled = jax.shard_map(
+            functools.partial(cupyops.logsigmoid_grad, 2.0),
+            mesh=mesh,
+            in_specs=spec("batch"),
+            out_specs=spec("batch"),
+            check_vma=check_vma,
+        )
+        assert_close(scaled(jnp.asarray(call.arrays[0])), oracles.logsigmoid_grad(2.0, call.arrays[0]))
         call.check_gradients(jax.jit(functools.partial(gradients, call, sharded))())
 
 
@@ -188,7 +227,7 @@ def test_two_devices():
         import jax, pytest
         jax.config.update("jax_platforms", "cpu")
         jax.config.update("jax_num_cpu_devices", 2)
-        from tests.bridges.test_jax import Call, check_shard_map
+        from tests.bridges.test_jax import Call, assert_close, check_shard_map, cupyops, oracles
         check_shard_map(jax.devices())
 
         def sharded(kind):
@@ -197,6 +236,8 @@ def test_two_devices():
 
         call = Call("lrn")
         call.check(call(sharded(jax.sharding.AxisType.Auto)))
+        with_scalar = cupyops.lrn_grad(2.0, sharded(jax.sharding.AxisType.Auto))
+        assert_close(with_scalar, oracles.lrn_grad(2.0, call.arrays[0]))
         with pytest.raises(ValueError, match="shard_map"):
             call(sharded(jax.sharding.AxisType.Explicit))
         print("passed")
@@ -217,6 +258,21 @@ def test_integers_compute_as_the_widest_float(x64):
         assert_close(
             cupyops.logsigmoid(jnp.asarray(x)), oracles.logsigmoid(x), "float64" if x64 else "float32"
         )
+
+
+@pytest.mark.parametrize("x64", [False, True])
+def test_integers_beside_a_float_grad_output(x64):
+    x, g = np.arange(4, dtype=np.int32), np.array(2, np.float16)
+    with jax.enable_x64(x64):
+        loss, grad = cupyops.huber_loss_and_grad(jnp.asarray(x), 0.1, grad_output=jnp.asarray(g))
+    assert_close(loss, oracles.huber_loss(x, 0.1), "float64" if x64 else "float32")
+    assert_close(grad, oracles.huber_loss_grad(g, x, 0.1), np.float16)
+
+
+def test_lrn_with_no_window_has_finite_second_derivatives():
+    x = jnp.asarray([[1.0, np.inf, np.nan]])
+    _, pull = jax.vjp(lambda g, x: cupyops.lrn_grad(g, x, 3, 0.0, 0.5, 4.0), jnp.ones_like(x), x)
+    assert [found.tolist() for found in pull(jnp.ones_like(x))] == [[[0.5] * 3], [[0.0] * 3]]
 
 
 def test_bad_arguments():
