@@ -11,6 +11,8 @@ import numpy as np
 from cupyops._bridges.scalars import SCALARS
 from cupyops._operator import Operator, Settings
 
+_OLDEST_JAX = (0, 10)
+
 
 def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any = None) -> Any:
     for lead in arrays:
@@ -37,9 +39,16 @@ def _bridge(kind: type) -> Callable[..., Any]:
     if cupy is not None and issubclass(kind, cupy.ndarray):
         name = "cupy"
     elif jax is not None and issubclass(kind, (jax.Array, jax.core.Tracer)):
+        if jax.__version_info__ < _OLDEST_JAX:
+            oldest = ".".join(map(str, _OLDEST_JAX))
+            raise ImportError(
+                f"cupyops needs JAX {oldest} or later, not {jax.__version__}; pip install -U jax"
+            )
         name = "jax"
-    elif hasattr(kind, "__dlpack_device__") and not issubclass(kind, np.ndarray):
+    elif issubclass(kind, (np.ndarray, list, tuple, *SCALARS)):
+        name = "numpy"
+    elif hasattr(kind, "__dlpack_device__"):
         name = "dlpack"
     else:
-        name = "numpy"
+        name = "cuda_interface"
     return importlib.import_module(f"{__name__}.{name}").call

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
-from cupyops._bridges import capsules
+from cupyops._bridges import capsules, cuda_interface
 from cupyops._bridges import numpy as numpy_bridge
 from cupyops._bridges.programs import host_view
-from cupyops._bridges.scalars import common_device, foreign, scalar
+from cupyops._bridges.scalars import common_device, library_of, masked, of_one_library, read_only_out
 from cupyops._operator import Operator, Settings, check_dtype
 from cupyops._runtime.libraries import import_cupy
 
@@ -35,38 +35,33 @@ class _Checked(NamedTuple):
 
 
 def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any = None) -> Any:
-    values, names = [*arrays, out], (*operator.arrays, "out")
-    library = _library(next(value for value in values if hasattr(value, "__dlpack_device__")))
-    devices: list[str | None] = [None] * len(values)
-    for position, value in enumerate(values):
-        if hasattr(value, "__dlpack_device__") and _library(value) == library:
-            devices[position] = _device(names[position], value)
-        elif position < len(arrays):
-            values[position] = scalar(operator, position, value, library)
-        elif value is not None:
-            raise foreign("out", value, library)
+    values, names = of_one_library(operator, arrays, out, "__dlpack_device__")
+    devices = [_device(names[i], value) if i in names else None for i, value in enumerate(values)]
     on_host = common_device(operator, devices) == "cpu"
     if out is not None:
         values[-1] = _Checked(out, _check_writable)
 
     if on_host:
-        run = numpy_bridge.call
-        owners = [_export(value) if device else None for value, device in zip(values, devices, strict=True)]
-        values = [
-            v if owner is None else _view(name, owner)
-            for name, v, owner in zip(names, values, owners, strict=True)
-        ]
+        owners = {position: _export(values[position]) for position in names}
+        for position, capsule in owners.items():
+            values[position] = _view(names[position], capsule)
+        results = numpy_bridge.call(operator, values[:-1], settings, values[-1])
     else:
         from cupyops._bridges.cupy import call as run
 
         cupy = import_cupy()
-        values = [cupy.from_dlpack(v) if device else v for v, device in zip(values, devices, strict=True)]
-    results = run(operator, values[:-1], settings, values[-1])
+        for position in names:
+            values[position] = cupy.from_dlpack(values[position])
+        results = run(operator, values[:-1], settings, values[-1])
+        # DLPack does not name the producer's stream, which may read `out` next, or reuse an input's memory.
+        with values[min(names)].device:
+            if not (stream := cupy.cuda.get_current_stream()).is_capturing():
+                stream.synchronize()
     return results if out is None else out
 
 
 def to_cupy(x: Any) -> Any:
-    """A CuPy array that shares the memory of a GPU array from any library with DLPack.
+    """A CuPy array that shares the memory of a GPU array with DLPack or the CUDA Array Interface.
 
     CuPy's current stream waits for the work that the producer has queued so far. Nothing orders later
     work: hand results back with `to_torch`, and keep `x` alive while another stream still reads it.
@@ -88,6 +83,8 @@ def to_cupy(x: Any) -> Any:
     >>> to_cupy(tensor).data.ptr == tensor.data_ptr()
     True
     """
+    if _has_only_cuda_interface(x):
+        return cuda_interface.to_cupy(x)
     if _device("x", x) == "cpu":
         raise ValueError(
             "x is in host memory, which CuPy cannot share; copy it with cupy.asarray(numpy.from_dlpack(x))"
@@ -105,7 +102,7 @@ def to_cupy(x: Any) -> Any:
 
 
 def to_torch(x: Any) -> Any:
-    """A tensor that shares the memory of a CuPy or NumPy array, or of any other with DLPack.
+    """A tensor that shares the memory of a CuPy or NumPy array, or of any that `to_cupy` takes.
 
     On a GPU, PyTorch's current stream waits for the work that the producer has queued so far. PyTorch has no
     read-only tensors, so do not write to one made from a read-only array.
@@ -131,11 +128,15 @@ def to_torch(x: Any) -> Any:
 
     if isinstance(x, torch.Tensor):
         return x
+    if isinstance(x, np.ma.MaskedArray):
+        raise masked("x")
+    if _has_only_cuda_interface(x):
+        x = cuda_interface.to_cupy(x)
     _device("x", x)
     if isinstance(x, np.ndarray) and x.dtype == ml_dtypes.bfloat16:  # which NumPy does not export
         return to_torch(x.view(np.int16)).view(torch.bfloat16)
     # CuPy orders the stream of the current device, whichever holds the array.
-    with x.device if _library(x) == "cupy" else contextlib.nullcontext():
+    with x.device if library_of(x) == "cupy" else contextlib.nullcontext():
         try:
             return torch.from_dlpack(_Checked(x, _check_strides))
         except BufferError as error:
@@ -144,13 +145,15 @@ def to_torch(x: Any) -> Any:
             ) from error
 
 
-def _library(array: Any) -> str:
-    return type(array).__module__.partition(".")[0]
+def _has_only_cuda_interface(array: Any) -> bool:
+    return not hasattr(array, "__dlpack_device__") and hasattr(array, cuda_interface.PROTOCOL)
 
 
 def _device(name: str, array: Any) -> str:
     if not hasattr(array, "__dlpack_device__"):
-        raise TypeError(f"{name} must be an array that supports DLPack, not {type(array).__name__}")
+        raise TypeError(
+            f"{name} must be an array with DLPack or the CUDA Array Interface, not {type(array).__name__}"
+        )
     kind, index = array.__dlpack_device__()
     if kind not in _HOST + _CUDA:
         raise ValueError(
@@ -175,7 +178,7 @@ def _view(name: str, capsule: Any) -> np.ndarray:
 
 def _check_writable(header: capsules.Header) -> None:
     if header.read_only:
-        raise ValueError("out is read-only; pass a writable array")
+        raise read_only_out()
 
 
 def _check_strides(header: capsules.Header) -> None:

@@ -1,14 +1,16 @@
 """Host arrays: the NumPy implementation."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import MutableSequence, Sequence
 from typing import Any
 
 import numpy as np
 
 from cupyops._arrays import PACK_BYTES, Array, Shape
-from cupyops._bridges.scalars import SCALARS, foreign, scalar
+from cupyops._bridges.scalars import SCALARS, foreign, library_of, masked, read_only_out, scalar
 from cupyops._operator import Operator, Settings
+
+_MAX_AXES = 64  # NumPy's
 
 
 def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any = None) -> Any:
@@ -18,7 +20,7 @@ def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any
             operator.resolve([describe(array) for array in arrays], settings)  # an input may be at fault
             raise foreign("out", out, "NumPy")
         if not out.flags.writeable:
-            raise ValueError("out is read-only; pass a writable array")
+            raise read_only_out()
     layouts = _resolve(operator, settings, *map(_key, (out, *arrays)))
     if out is None:
         results = [np.ndarray(shape, dtype, strides=strides) for shape, dtype, strides in layouts]
@@ -71,14 +73,37 @@ def _resolve(operator: Operator, settings: Settings, *keys: Any) -> list[tuple[S
 
 
 def _adopt(operator: Operator, position: int, value: Any) -> np.ndarray | float | None:
-    name = operator.arrays[position]
+    if type(value) is np.ndarray:
+        return value
     if value is None or isinstance(value, SCALARS):
         return scalar(operator, position, value, "NumPy")
-    if isinstance(value, np.ma.MaskedArray):
-        raise TypeError(f"{name} is a masked array, whose mask would be lost; pass {name}.filled(value)")
-    if hasattr(value, "__dlpack_device__") and not isinstance(value, np.ndarray):
-        raise foreign(name, value, "NumPy")
+    name = operator.arrays[position]
+    _check_host_data(name, value)
     try:
-        return np.asarray(value)
+        array = np.asanyarray(value)
     except ValueError as error:
         raise ValueError(f"{name} is not an array: {error}") from None
+    _check_host_data(name, array)  # `__array__` may give a masked one
+    return np.asarray(array)
+
+
+def _check_host_data(name: str, value: Any, depth: int = 0) -> None:
+    """At any depth of a list, NumPy would drop a mask or a tensor's gradient, or copy from a GPU."""
+    if isinstance(value, np.ma.MaskedArray):
+        raise masked(name)
+    if isinstance(value, tuple | MutableSequence):
+        if depth == _MAX_AXES:
+            raise ValueError(f"{name.partition('[')[0]} is not an array: it has more than {depth} axes")
+        if not set(map(type, value)) <= {float, int, bool}:
+            for index, item in enumerate(value):
+                if not isinstance(item, SCALARS):
+                    _check_host_data(f"{name}[{index}]", item, depth + 1)
+    elif not isinstance(value, np.ndarray) and (
+        hasattr(value, "__dlpack_device__") or hasattr(value, "__cuda_array_interface__")
+    ):
+        if depth:
+            raise TypeError(
+                f"{name} is a {library_of(value)} array, but a list counts as a NumPy array; "
+                "stack the items with their own library"
+            )
+        raise foreign(name, value, "NumPy")

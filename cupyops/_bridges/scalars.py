@@ -20,6 +20,35 @@ def scalar(operator: Operator, position: int, value: Any, library: str) -> float
     raise foreign(operator.arrays[position], value, library)
 
 
+def library_of(array: Any) -> str:
+    return type(array).__module__.partition(".")[0]
+
+
+def of_one_library(
+    operator: Operator, arrays: Sequence[Any], out: Any, protocol: str
+) -> tuple[list[Any], dict[int, str]]:
+    """The array arguments and then `out`; and by position, the names of those that have `protocol`."""
+    values, names = [*arrays, out], {}
+    library = library_of(next(value for value in values if hasattr(value, protocol)))
+    for position, name in enumerate((*operator.arrays, "out")):
+        value = values[position]
+        if library_of(value) == library and hasattr(value, protocol):
+            names[position] = name
+        elif position < len(arrays):
+            values[position] = scalar(operator, position, value, library)
+        elif value is not None:
+            raise foreign(name, value, library)
+    return values, names
+
+
+def read_only_out() -> ValueError:
+    return ValueError("out is read-only; pass a writable array")
+
+
+def masked(name: str) -> TypeError:
+    return TypeError(f"{name} is a masked array, whose mask would be lost; pass {name}.filled(value)")
+
+
 def foreign(name: str, value: Any, library: str) -> TypeError:
     kind = f"{type(value).__module__}.{type(value).__qualname__}".removeprefix("builtins.")
     if isinstance(value, list | tuple):

@@ -114,6 +114,42 @@ def test_waits_for_the_stream_of_a_foreign_producer(cupy):
         assert_close(cupyops.logsigmoid(Foreign(x, producing)).get(), oracles.logsigmoid(values))
 
 
+@pytest.mark.gpu
+def test_a_foreign_producer_may_go_on_at_once(cupy):
+    """It reads `out` and overwrites the input, on a stream that DLPack does not name."""
+    from tests.bridges.test_cupy import delay
+
+    theirs, ours = (cupy.cuda.Stream(non_blocking=True) for _ in range(2))
+    x, y, seen = (cupy.zeros(1000, np.float32) for _ in range(3))
+    for value in (1, 2):  # the first round compiles, which would hide a race
+        x.fill(value)
+        cupy.cuda.Device().synchronize()
+        with ours:
+            delay()
+            cupyops.logsigmoid(Foreign(x, theirs), out=Foreign(y, theirs))
+        with theirs:
+            cupy.copyto(seen, y)
+            x.fill(-9)
+        cupy.cuda.Device().synchronize()
+        assert_close(seen.get(), oracles.logsigmoid(np.full(1000, value)))
+
+
+@pytest.mark.gpu
+def test_a_call_on_foreign_arrays_can_be_captured(cupy):
+    values = normal(1000)
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        x, y = cupy.zeros(1000, np.float32), cupy.zeros(1000, np.float32)
+        cupyops.logsigmoid(Foreign(x), out=Foreign(y))
+        stream.begin_capture()
+        try:
+            cupyops.logsigmoid(Foreign(x), out=Foreign(y))
+        finally:
+            graph = stream.end_capture()
+        x.set(values)
+        graph.launch(stream)
+        assert_close(y.get(), oracles.logsigmoid(values))
+
+
 @pytest.mark.parametrize("dtype", [*FLOATS, "int64"])
 def test_to_torch_shares_numpy_memory(torch, dtype):
     x = normal((4, 6), dtype, scale=9)[1:, ::2].T
