@@ -68,7 +68,7 @@ def _apply(
         for result, values in elementwise(dtype, [out], arrays[:1]):
             np.multiply(values, dtype(scale), out=result)
         return
-    inputs = [(np.broadcast_to(a, out.shape) if np.isscalar(a) else a).swapaxes(0, axis) for a in arrays]
+    inputs = [(a if np.ndim(a) else np.broadcast_to(a, out.shape)).swapaxes(0, axis) for a in arrays]
     out = out.swapaxes(0, axis)
     halo = min(halo, len(out))
     costs = [1 / (8 * halo + 1), *(abs(stride) / out.itemsize for stride in out.strides[1:])]
