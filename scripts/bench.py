@@ -1,11 +1,11 @@
 """Time cupyops beside its limits and its peers, and write the tables that the docs show.
 
-python scripts/bench.py list 'adder*'
-python scripts/bench.py run memory adder           # with every installed peer
-python scripts/bench.py run 'lrn-grid/*/f16' --peers
+python scripts/bench.py run                        # the cases that the docs show, with every installed peer
+python scripts/bench.py report                     # rewrites the docs' tables and chart; needs no GPU
+python scripts/bench.py list '*'
+python scripts/bench.py run 'lrn-grid/*/f16' --peers --output lrn.json
 python scripts/bench.py run sweep scaling --seed 7 --output sweep.json
 python scripts/bench.py show sweep.json
-python scripts/bench.py report                     # needs no GPU
 """
 
 import argparse
@@ -17,10 +17,11 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from benchmarks import peers, results, runner, suites, tables
-from benchmarks.cases import Case, installed
+from benchmarks.cases import Case
+from benchmarks.libraries import installed
 
-DOCS = Path(__file__).resolve().parents[1] / "docs"
-RESULTS = "performance.json"
+ROOT = Path(__file__).resolve().parents[1]
+RESULTS = Path("docs/performance.json")
 
 
 def matches(name: str, patterns: Sequence[str]) -> bool:
@@ -32,7 +33,8 @@ def select(args: argparse.Namespace) -> list[Case]:
     for pattern in args.cases:
         if not any(matches(case.name, [pattern]) for case in cases):
             sys.exit(f"no case matches {pattern!r}; `bench.py list` shows them all")
-    return [case for case in cases if matches(case.name, args.cases) and not matches(case.name, args.skip)]
+    chosen = [case for case in cases if matches(case.name, args.cases)] if args.cases else suites.published()
+    return [case for case in chosen if not matches(case.name, args.skip)]
 
 
 def list_cases(args: argparse.Namespace) -> None:
@@ -45,9 +47,11 @@ def has_gpu() -> bool:
 
 def run(args: argparse.Namespace) -> None:
     selected = select(args)
+    if not installed("torch"):
+        sys.exit("the benchmark checks every result against PyTorch; install the extra torch")
     cases = [case for case in selected if installed(case.library) and (case.library == "numpy" or has_gpu())]
     if len(cases) < len(selected):
-        print(f"skipping {len(selected) - len(cases)} cases for want of a GPU, CuPy, PyTorch or JAX")
+        print(f"skipping {len(selected) - len(cases)} cases for want of a GPU, CuPy or JAX")
     if not cases:
         sys.exit("nothing to run")
     chosen = [peer for peer in args.peers if installed(peers.LIBRARY[peer])]
@@ -61,11 +65,16 @@ def show(args: argparse.Namespace) -> None:
 def report(args: argparse.Namespace) -> None:
     from benchmarks import chart
 
-    store, page = args.docs / RESULTS, args.docs / "performance.md"
-    merged = results.load(*filter(Path.exists, [store]), *args.files)
-    results.save(merged, store)
-    page.write_text(tables.fill(page.read_text(encoding="utf-8"), merged), encoding="utf-8")
-    chart.draw(merged, args.docs / "speed.svg")
+    store, shown = args.root / RESULTS, [case.name for case in suites.published()]
+    loaded = results.load(*filter(Path.exists, [store]), *args.files)
+    published = {name: loaded[name] for name in shown if name in loaded}
+    pages = [args.root / "README.md", *args.root.glob("docs/*.md")]
+    texts = {page: tables.fill(page.read_text(encoding="utf-8"), published) for page in pages}
+    results.save(published, store)
+    for page, text in texts.items():
+        page.write_text(text, encoding="utf-8")
+    chart.draw(published, args.root / "docs/speed.svg")
+    print(f"{len(published)} of {len(shown)} cases have results", *tables.failures(published), sep="\n")
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -76,7 +85,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     selection = argparse.ArgumentParser(add_help=False)
     selection.add_argument(
-        "cases", nargs="*", default=["*"], help="globs for names, or for their first parts"
+        "cases", nargs="*", help="globs for names or their first parts; by default, what the docs show"
     )
     selection.add_argument("--skip", nargs="+", default=[], metavar="GLOB", help="cases to leave out")
     selection.add_argument("--seed", type=int, default=0, help="draws the sweep's cases")
@@ -88,22 +97,22 @@ def main(argv: Sequence[str] | None = None) -> None:
     command.add_argument(
         "--peers", nargs="*", choices=peers.LIBRARY, default=list(peers.LIBRARY), help="all, unless given"
     )
-    command.add_argument("--output", type=Path, default=DOCS / RESULTS, help="the JSON file to merge into")
+    command.add_argument("--output", type=Path, default=ROOT / RESULTS, help="the JSON file to update")
     command.add_argument(
         "--jobs",
         type=int,
         default=min(os.cpu_count() or 1, 16),
-        help="threads that compile kernels beforehand",
+        help="processes that compile beforehand",
     )
     command.set_defaults(action=run)
 
     command = commands.add_parser("show", help="print the tables of saved results")
-    command.add_argument("files", nargs="*", type=Path, default=[DOCS / RESULTS])
+    command.add_argument("files", nargs="*", type=Path, default=[ROOT / RESULTS])
     command.set_defaults(action=show)
 
-    command = commands.add_parser("report", help="merge results into the docs; redo their tables and chart")
+    command = commands.add_parser("report", help="take results into the docs; redo their tables and chart")
     command.add_argument("files", nargs="*", type=Path)
-    command.add_argument("--docs", type=Path, default=DOCS)
+    command.add_argument("--root", type=Path, default=ROOT, help="the folder of README.md and docs/")
     command.set_defaults(action=report)
 
     args = parser.parse_args(argv)

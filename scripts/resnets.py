@@ -4,7 +4,9 @@ As in the AdderNet paper, the first layer and the classifier stay ordinary convo
 follows every layer. The parameters have the names of the published checkpoints.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,22 +16,30 @@ from cupyops.torch import AdderConv2d
 LAYERS: dict[str, type[nn.Module]] = {"adder": AdderConv2d, "conv": nn.Conv2d}
 
 
-def _layer(kind: str, inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Module:
-    return LAYERS[kind](inputs, outputs, kernel, stride=stride, padding=kernel // 2, bias=False)
+MakeLayer = Callable[..., nn.Module]  # of inputs, outputs, kernel size and, optionally, stride
 
 
-def _shortcut(kind: str, inputs: int, outputs: int, stride: int) -> nn.Module:
+def layer_maker(kind: str, bits: int | None) -> MakeLayer:
+    options = {} if bits is None else {"bits": bits}
+
+    def make(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Module:
+        return LAYERS[kind](inputs, outputs, kernel, stride, padding=kernel // 2, bias=False, **options)
+
+    return make
+
+
+def _shortcut(layer: MakeLayer, inputs: int, outputs: int, stride: int) -> nn.Module:
     if inputs == outputs and stride == 1:
         return nn.Identity()
-    return nn.Sequential(_layer(kind, inputs, outputs, 1, stride), nn.BatchNorm2d(outputs))
+    return nn.Sequential(layer(inputs, outputs, 1, stride), nn.BatchNorm2d(outputs))
 
 
 class BasicBlock(nn.Module):
-    def __init__(self, kind: str, inputs: int, outputs: int, stride: int) -> None:
+    def __init__(self, layer: MakeLayer, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
-        self.conv1, self.bn1 = _layer(kind, inputs, outputs, 3, stride), nn.BatchNorm2d(outputs)
-        self.conv2, self.bn2 = _layer(kind, outputs, outputs, 3), nn.BatchNorm2d(outputs)
-        self.downsample = _shortcut(kind, inputs, outputs, stride)
+        self.conv1, self.bn1 = layer(inputs, outputs, 3, stride), nn.BatchNorm2d(outputs)
+        self.conv2, self.bn2 = layer(outputs, outputs, 3), nn.BatchNorm2d(outputs)
+        self.downsample = _shortcut(layer, inputs, outputs, stride)
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.bn1(self.conv1(x)).relu_()
@@ -37,13 +47,13 @@ class BasicBlock(nn.Module):
 
 
 class Bottleneck(nn.Module):
-    def __init__(self, kind: str, inputs: int, outputs: int, stride: int) -> None:
+    def __init__(self, layer: MakeLayer, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
         width = outputs // 4
-        self.conv1, self.bn1 = _layer(kind, inputs, width, 1), nn.BatchNorm2d(width)
-        self.conv2, self.bn2 = _layer(kind, width, width, 3, stride), nn.BatchNorm2d(width)
-        self.conv3, self.bn3 = _layer(kind, width, outputs, 1), nn.BatchNorm2d(outputs)
-        self.downsample = _shortcut(kind, inputs, outputs, stride)
+        self.conv1, self.bn1 = layer(inputs, width, 1), nn.BatchNorm2d(width)
+        self.conv2, self.bn2 = layer(width, width, 3, stride), nn.BatchNorm2d(width)
+        self.conv3, self.bn3 = layer(width, outputs, 1), nn.BatchNorm2d(outputs)
+        self.downsample = _shortcut(layer, inputs, outputs, stride)
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.bn1(self.conv1(x)).relu_()
@@ -56,7 +66,7 @@ class ResNet(nn.Sequential):
 
     def __init__(
         self,
-        kind: str,
+        layer: MakeLayer,
         block: type[nn.Module],
         stem: nn.Conv2d,
         pool: nn.Module,
@@ -72,8 +82,8 @@ class ResNet(nn.Sequential):
             pool,
         )
         for index, (outputs, blocks) in enumerate(stages):
-            first = block(kind, channels, outputs, 2 if index else 1)
-            rest = [block(kind, outputs, outputs, 1) for _ in range(blocks - 1)]
+            first = block(layer, channels, outputs, 2 if index else 1)
+            rest = [block(layer, outputs, outputs, 1) for _ in range(blocks - 1)]
             self.add_module(f"layer{index + 1}", nn.Sequential(first, *rest))
             channels = outputs
         self.average = nn.AdaptiveAvgPool2d(1)
@@ -81,13 +91,39 @@ class ResNet(nn.Sequential):
         self.flatten = nn.Flatten()
 
 
-def resnet20(kind: str = "adder", channels: int = 3, classes: int = 10) -> ResNet:
+def resnet20(kind: str = "adder", channels: int = 3, classes: int = 10, bits: int | None = None) -> ResNet:
     """For 32x32 images."""
-    stem = nn.Conv2d(channels, 16, 3, padding=1, bias=False)
-    return ResNet(kind, BasicBlock, stem, nn.Identity(), [(16, 3), (32, 3), (64, 3)], classes)
+    stem, stages = nn.Conv2d(channels, 16, 3, padding=1, bias=False), [(16, 3), (32, 3), (64, 3)]
+    return ResNet(layer_maker(kind, bits), BasicBlock, stem, nn.Identity(), stages, classes)
 
 
-def resnet50(kind: str = "adder", channels: int = 3, classes: int = 1000) -> ResNet:
+def _imagenet_stem(channels: int) -> tuple[nn.Conv2d, nn.Module]:
+    return nn.Conv2d(channels, 64, 7, stride=2, padding=3, bias=False), nn.MaxPool2d(3, 2, padding=1)
+
+
+def resnet18(kind: str = "adder", channels: int = 3, classes: int = 1000, bits: int | None = None) -> ResNet:
     """For 224x224 images."""
-    stem, pool = nn.Conv2d(channels, 64, 7, stride=2, padding=3, bias=False), nn.MaxPool2d(3, 2, padding=1)
-    return ResNet(kind, Bottleneck, stem, pool, [(256, 3), (512, 4), (1024, 6), (2048, 3)], classes)
+    stages = [(64, 2), (128, 2), (256, 2), (512, 2)]
+    return ResNet(layer_maker(kind, bits), BasicBlock, *_imagenet_stem(channels), stages, classes)
+
+
+def resnet50(kind: str = "adder", channels: int = 3, classes: int = 1000, bits: int | None = None) -> ResNet:
+    """For 224x224 images."""
+    stages = [(256, 3), (512, 4), (1024, 6), (2048, 3)]
+    return ResNet(layer_maker(kind, bits), Bottleneck, *_imagenet_stem(channels), stages, classes)
+
+
+def inner_layers(model: ResNet) -> list[Any]:
+    """The adders, or the convolutions that stand in their places."""
+    kinds = tuple(LAYERS.values())
+    return [m for name, m in model.named_modules() if name.startswith("layer") and isinstance(m, kinds)]
+
+
+def fold_batch_norms(model: ResNet) -> ResNet:
+    """Fold each BatchNorm into the ordinary convolution before it, in place. An adder cannot take one."""
+    for parent in list(model.modules()):
+        for (name, layer), (norm_name, norm) in pairwise(list(parent.named_children())):
+            if isinstance(layer, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                setattr(parent, name, nn.utils.fuse_conv_bn_eval(layer, norm))
+                setattr(parent, norm_name, nn.Identity())
+    return model

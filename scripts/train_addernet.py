@@ -34,7 +34,7 @@ def load(dataset: str, folder: Path, device: str) -> tuple[Split, Split]:
     for train in (True, False):
         source = getattr(torchvision.datasets, DATASETS[dataset])(folder, train=train, download=True)
         pixels = torch.as_tensor(source.data, device=device)
-        images = pixels[:, None] if pixels.ndim == 3 else pixels.permute(0, 3, 1, 2).contiguous()
+        images = pixels[:, None] if pixels.ndim == 3 else pixels.permute(0, 3, 1, 2)
         margin = (SIDE - images.shape[-1]) // 2
         splits.append(
             Split(F.pad(images.float(), [margin] * 4), torch.as_tensor(source.targets, device=device))
@@ -51,13 +51,18 @@ def augment(images: Tensor) -> Tensor:
     windows = F.pad(images, [4] * 4).unfold(2, SIDE, 1).unfold(3, SIDE, 1)
     top, left = torch.randint(9, (2, count), device=device)
     shifted = windows[torch.arange(count, device=device), :, top, left]
-    return torch.where(torch.rand(count, 1, 1, 1, device=device) < 0.5, shifted.flip(3), shifted).contiguous()
+    return torch.where(torch.rand(count, 1, 1, 1, device=device) < 0.5, shifted.flip(3), shifted)
+
+
+def predict(model: nn.Module, images: Tensor, amp: bool) -> Tensor:
+    with torch.autocast(images.device.type, torch.bfloat16, enabled=amp):
+        return model(images.to(memory_format=torch.channels_last)).float()
 
 
 @torch.no_grad()
-def accuracy(model: nn.Module, split: Split, batch: int) -> float:
+def accuracy(model: nn.Module, split: Split, args: argparse.Namespace) -> float:
     model.eval()
-    predictions = torch.cat([model(images).argmax(1) for images in split.images.split(batch)])
+    predictions = torch.cat([predict(model, x, args.amp).argmax(1) for x in split.images.split(args.batch)])
     return (predictions == split.labels).float().mean().item()
 
 
@@ -73,13 +78,13 @@ def fit(model: nn.Module, train: Split, test: Split, args: argparse.Namespace) -
         order = torch.randperm(len(images), device=args.device)[: steps * args.batch].view(steps, -1)
         losses = []
         for indices in tqdm(order, f"epoch {epoch}", leave=False, disable=None):
-            loss = F.cross_entropy(model(images[indices]), train.labels[indices])
+            loss = F.cross_entropy(predict(model, images[indices], args.amp), train.labels[indices])
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
             schedule.step()
             losses.append(loss.detach())  # reading it here would make the host wait for the GPU
-        mean_loss, score = torch.stack(losses).mean().item(), accuracy(model, test, args.batch)
+        mean_loss, score = torch.stack(losses).mean().item(), accuracy(model, test, args)
         history.append((mean_loss, score))
         elapsed = time.perf_counter() - start
         print(
@@ -103,6 +108,8 @@ def parse_arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("--layer", choices=resnets.LAYERS, default="adder", help="the kind of the inner layers")
+    add("--bits", type=int, choices=[*range(2, 9), 16], help="of the adders' arithmetic, if not exact")
+    add("--amp", action="store_true", help="bfloat16 autocast, under which adders on a GPU take 16 bits")
     add("--dataset", choices=DATASETS, default="fashion-mnist", help="downloaded if it is not in --data")
     add("--data", type=Path, default=Path("data"), help="torchvision's folder of data sets")
     add("--output", type=Path, default=Path("runs"), help="the folder for the checkpoint and the plot")
@@ -115,6 +122,8 @@ def parse_arguments() -> argparse.Namespace:
     args = parser.parse_args()
     if args.epochs < 1 or args.batch < 2:
         parser.error("--epochs must be at least 1, and --batch at least 2 for BatchNorm")
+    if args.bits and args.layer != "adder":
+        parser.error("--bits is a setting of adder layers")
     return args
 
 
@@ -122,13 +131,16 @@ def main() -> None:
     args = parse_arguments()
     args.output.mkdir(parents=True, exist_ok=True)
     torch.manual_seed(args.seed)
+    torch.backends.cudnn.benchmark = True
     train, test = load(args.dataset, args.data, args.device)
-    model = resnets.resnet20(args.layer, channels=train.images.shape[1]).to(args.device)
+    model = resnets.resnet20(args.layer, channels=train.images.shape[1], bits=args.bits)
+    model.to(args.device).to(memory_format=torch.channels_last)
     history = fit(model, train, test, args)
 
-    checkpoint = args.output / f"resnet20-{args.layer}-{args.dataset}.pth"
+    precision = (f"-{args.bits}bit" if args.bits else "") + ("-amp" if args.amp else "")
+    checkpoint = args.output / f"resnet20-{args.layer}{precision}-{args.dataset}.pth"
     curves = checkpoint.with_suffix(".png")
-    torch.save(model.cpu().state_dict(), checkpoint)
+    torch.save(model.cpu().to(memory_format=torch.contiguous_format).state_dict(), checkpoint)
     plot(history, f"ResNet-20 with {args.layer} layers on {args.dataset}", curves)
     print(f"saved {checkpoint} and {curves}")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from benchmarks import tables
+from benchmarks import results, suites, tables
 
 import cupyops
 
@@ -90,6 +90,12 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
 
 
-def test_the_performance_page_has_every_table():
-    marked = re.findall(r"<!-- table (\S+) -->", read(ROOT / "docs/performance.md"))
-    assert sorted(marked) == sorted(tables.TABLES)
+def test_the_pages_show_the_saved_results_and_nothing_else_is_saved():
+    saved = results.load(ROOT / "docs/performance.json")
+    assert set(saved) <= {case.name for case in suites.published()}
+    for page in PAGES:
+        assert tables.fill(read(page), saved) == read(page), "run `scripts/bench.py report`"
+    marked = re.findall(r"<!-- table (\S+) -->", "".join(map(read, PAGES)))
+    assert set(saved) == {
+        name for table in marked for name in saved if tables.PUBLISHED[table].select({name: {}})
+    }

@@ -1,51 +1,65 @@
-"""The README's chart: each peer's time on the headline cases, as a multiple of ours."""
+"""The README's chart: networks beside the ordinary CNN, and operators beside their fastest peer."""
 
 from pathlib import Path
 
 import matplotlib
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .results import Results, seconds
-from .tables import PEERS
+from . import headline
+from .figures import NETWORKS, digits, ratio
+from .results import Results, machines, seconds
 
-HEADLINE = {
-    "adder/C/forward": "adder 3x3, 64 channels\nforward",
-    "adder/C/grad_input": "adder\ninput gradient",
-    "adder/C/grad_weight": "adder\nweight gradient",
-    "memory/lrn/128x256x27x27-f16": "lrn\nfloat16",
-    "memory/lrn+backward/128x96x55x55-f32": "lrn\nforward + backward",
-    "memory/smooth_l1_loss_and_grad/67108864-f32-mean": "smooth L1\nvalue + gradient",
-    "memory/logsigmoid/67108864-bf16": "logsigmoid\nbfloat16",
-}
-COLOURS = {"ours": "#2a9d3f", "compile": "#4477aa", "xla": "#ddaa33", "eager": "#999999"}
+COLOURS = dict(zip(NETWORKS, ("#777777", "#bbbbbb", "#a6d9ae", "#55b366", "#17702a"), strict=True))
+FASTER, SLOWER = "#55b366", "#cc6655"
+
+
+def _networks(axes: Axes, results: Results) -> None:
+    shown = {title: results[name] for name, title in headline.NETWORK_CASES.items() if name in results}
+    width = 0.9 / len(NETWORKS)
+    for slot, (contender, label) in enumerate(NETWORKS.items()):
+        bars = {
+            index + (slot - (len(NETWORKS) - 1) / 2) * width: multiple
+            for index, record in enumerate(shown.values())
+            if (multiple := ratio(seconds(record, contender), seconds(record, "cudnn tf32")))
+        }
+        if bars:
+            drawn = axes.bar(list(bars), list(bars.values()), width, color=COLOURS[contender], label=label)
+            axes.bar_label(drawn, fmt="{:.1f}", fontsize=8)
+    axes.set_title("Time as a multiple of the TF32 CNN's (lower is better)", loc="left", fontsize=10)
+    axes.set_xticks(range(len(shown)), [title.split(",")[0].replace(" ", "\n", 1) for title in shown])
+    axes.margins(y=0.25)
+    axes.yaxis.set_visible(False)
+    if axes.containers:
+        axes.legend(frameon=False, ncols=3, loc="upper left", fontsize=8)
+
+
+def _operators(axes: Axes, results: Results) -> None:
+    duels = list(headline.duels(results))
+    gains = [duel.theirs / duel.ours for duel in duels]
+    titles = [duel.title.replace("`", "") for duel in duels]
+    axes.barh(
+        titles, [gain - 1 for gain in gains], left=1, color=[FASTER if g > 1 else SLOWER for g in gains]
+    )
+    for row, (duel, gain) in enumerate(zip(duels, gains, strict=True)):
+        axes.text(max(gain, 1) * 1.06, row, f"{digits(gain)}x {duel.peer}", va="center", fontsize=8)
+    axes.set_title("Speed over the fastest peer (log scale)", loc="left", fontsize=10)
+    axes.set_xscale("log")
+    axes.set_xlim(min([*gains, 1]) / 1.2, max([*gains, 1]) * 5)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.invert_yaxis()
+    axes.xaxis.set_visible(False)
+    axes.spines["bottom"].set_visible(False)
 
 
 def draw(results: Results, path: Path) -> None:
-    """Writes nothing if no headline case has been measured."""
-    shown = {
-        title: results[name] for name, title in HEADLINE.items() if name in results and seconds(results[name])
-    }
-    if not shown:
-        return
-    figure = Figure((11, 3.8), layout="constrained")
-    axes = figure.subplots()
-    width = 0.88 / len(COLOURS)
-    for slot, (contender, colour) in enumerate(COLOURS.items()):
-        bars = {
-            index + (slot - (len(COLOURS) - 1) / 2) * width: theirs / ours
-            for index, record in enumerate(shown.values())
-            if (theirs := seconds(record, contender)) and (ours := seconds(record))
-        }
-        if bars:
-            label = PEERS.get(contender, "cupyops")
-            drawn = axes.bar(list(bars), list(bars.values()), width, color=colour, label=label, log=True)
-            axes.bar_label(drawn, fmt=lambda value: f"{value:.{int(value < 10)}f}", fontsize=8)
-    cards = ", ".join(dict.fromkeys(record["machine"].split(",")[0] for record in shown.values()))
-    axes.set_title(f"Time as a multiple of cupyops' on {cards} (lower is better, log scale)", loc="left")
-    axes.set_xticks(range(len(shown)), list(shown), fontsize=9)
-    axes.set_ylim(bottom=0.5)
-    axes.yaxis.set_visible(False)
-    axes.spines[["left", "top", "right"]].set_visible(False)
-    axes.legend(frameon=False, ncols=len(COLOURS), loc="upper right")
+    shown = {name: results[name] for name in headline.CASES if name in results}
+    figure = Figure((11, 3.6), layout="constrained")
+    for axes, plot in zip(figure.subplots(1, 2, width_ratios=(5, 3)), (_networks, _operators), strict=True):
+        plot(axes, shown)
+        axes.tick_params(labelsize=9, length=0)
+        axes.spines[["left", "top", "right"]].set_visible(False)
+    cards = ", ".join(dict.fromkeys(machine.split(",")[0] for machine in machines(shown)))
+    figure.supxlabel(cards or "Not measured", fontsize=8)
     with matplotlib.rc_context({"svg.hashsalt": "cupyops", "svg.fonttype": "none"}):  # small, and repeatable
         figure.savefig(path, metadata={"Date": None})

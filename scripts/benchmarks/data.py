@@ -24,6 +24,8 @@ class Operand:
     shape: tuple[int, ...]
     dtype: str = "float32"
     layout: str = "row-major"
+    scale: float = 1  # of its normally distributed values
+    positive: bool = False  # takes their magnitudes
 
     @property
     def size(self) -> int:
@@ -60,13 +62,15 @@ class Operand:
 
 
 @functools.cache
-def _noise(dtype: str, seed: int) -> np.ndarray:
-    return np.random.default_rng(seed).standard_normal(4 * 65537, np.float32).astype(dtype)
+def _noise(seed: int) -> np.ndarray:
+    return np.random.default_rng(seed).standard_normal(4 * 65537, np.float32)
 
 
-def _normal(xp: Any, size: int, dtype: str, seed: int) -> Any:
+def _normal(xp: Any, size: int, operand: Operand, seed: int) -> Any:
     # Repeating a block needs no cuRAND, and as raw words it needs one kernel for all types.
-    block = _noise(dtype, seed)
+    block = (operand.scale * (np.abs(_noise(seed)) if operand.positive else _noise(seed))).astype(
+        operand.dtype
+    )
     return xp.tile(xp.asarray(block.view(np.uint64)), math.ceil(size / block.size)).view(block.dtype)
 
 
@@ -83,6 +87,6 @@ def argument_sets(
     count = count or rotation(sum(operand.nbytes for operand in operands))
     columns = []
     for seed, operand in enumerate(operands):
-        flat = _normal(xp, count * operand.span, operand.dtype, seed)
+        flat = _normal(xp, count * operand.span, operand, seed)
         columns.append([operand.view(xp, flat[i * operand.span :]) for i in range(count)])
     return list(zip(*columns, strict=True))

@@ -1,17 +1,23 @@
 """What timing needs from each array library. A library is imported when it is first asked for."""
 
 import functools
+import importlib.util
 import os
 import sys
 import tracemalloc
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from multiprocessing.pool import ThreadPool
 from typing import Any
 
 Thunk = Callable[[], Any]
 
-XLA_TIME_LIMIT = 20  # seconds; some fusions take XLA many minutes to compile
+
+class Unrecoverable(Exception):
+    """The library is left in a state that only a new process escapes."""
+
+
+def installed(library: str) -> bool:
+    return importlib.util.find_spec(library) is not None
 
 
 class Library:
@@ -33,9 +39,6 @@ class Library:
     def run(self, call: Thunk) -> None:
         """Call, and wait for the device."""
         call()
-
-    def warm_up(self, call: Thunk) -> None:
-        self.run(call)
 
     def peak_memory(self, call: Thunk) -> int | None:
         """The most bytes that the call holds at once, its result included."""
@@ -129,7 +132,10 @@ class Torch(Library):
         try:
             call()
         finally:
-            graph.capture_end()
+            try:
+                graph.capture_end()
+            except RuntimeError as error:  # its allocator and generator still believe in the capture
+                raise Unrecoverable(f"the capture failed: {error}") from error
         yield graph.replay
 
 
@@ -149,11 +155,6 @@ class Jax(Library):
     def run(self, call: Thunk) -> None:
         self.jax.block_until_ready(call())
 
-    def warm_up(self, call: Thunk) -> None:
-        # A compile cannot be stopped, but this pool's threads are daemons and can be left behind.
-        with ThreadPool(1) as pool:
-            pool.apply_async(self.run, [call]).get(XLA_TIME_LIMIT)
-
     def peak_memory(self, call: Thunk) -> None:
         return None
 
@@ -164,8 +165,9 @@ def load(name: str) -> Library:
 
 
 def release_memory() -> None:
-    """Empty the allocators' caches, which cannot borrow from each other."""
+    """Empty the allocators' caches, which cannot borrow from each other. Raises if a kernel has faulted."""
     if (cupy := sys.modules.get("cupy")) and cupy.is_available():
+        cupy.cuda.runtime.deviceSynchronize()
         cupy.get_default_memory_pool().free_all_blocks()
     if torch := sys.modules.get("torch"):
         torch.cuda.empty_cache()

@@ -31,6 +31,8 @@ def _like(x: Operand) -> Operand:
 def elementwise(operator: str, x: Operand, **options: Any) -> Work:
     """lrn, logsigmoid or a gradient of theirs."""
     grad = {"grad_output": _like(x)} if operator.endswith("_grad") else {}
+    if operator.startswith("lrn"):
+        options["alpha"] = 1.0  # at the default, a copy of x would pass the check
     return Work(operator, {**grad, "x": x}, options, _like(x).nbytes)
 
 
@@ -100,3 +102,9 @@ class Layer:
         }
         operator = f"adder_conv{len(self.shape) - 2}d{DIRECTIONS[direction]}"
         return Work(operator, {**grad, "x": x, "weight": weight}, options, result.nbytes, self.terms)
+
+    def both_gradients(self) -> Work:
+        a, b = self.work("grad_input"), self.work("grad_weight")
+        return Work(
+            f"{a.operator}+{b.operator}", a.operands, a.options, a.written + b.written, 2 * self.terms
+        )

@@ -1,7 +1,9 @@
-"""The results file: a record for each case, gathered over any number of runs."""
+"""The results file: a record for each case, all of whose figures come from one run."""
 
+import functools
 import importlib.metadata
 import json
+import os
 import platform
 from pathlib import Path
 
@@ -12,9 +14,10 @@ Results = dict[str, Record]
 PACKAGES = {"NumPy": "numpy", "PyTorch": "torch", "JAX": "jax"}
 
 
+@functools.cache
 def machine(gpu: bool) -> str:
     """The card (or processor) and the versions, as a table's caption gives them."""
-    parts = [f"{platform.machine()} CPU"]
+    parts = [f"{os.cpu_count()} {platform.machine()} cores"]
     if gpu:
         import cupy
 
@@ -26,28 +29,24 @@ def machine(gpu: bool) -> str:
     return ", ".join(parts)
 
 
-def merge(results: Results, name: str, new: Record) -> None:
-    """Peers are slow to run, so a case keeps those that the new run left out, if the machine is the same."""
-    old = results.get(name)
-    kept = old["timings"] if old and old["machine"] == new["machine"] else {}
-    results[name] = {**new, "timings": {**kept, **new["timings"]}}
-
-
 def load(*paths: Path) -> Results:
-    results: Results = {}
-    for path in paths:
-        for name, record in json.loads(path.read_text()).items():
-            merge(results, name, record)
-    return results
+    """A later file replaces whole cases."""
+    return {name: record for path in paths for name, record in json.loads(path.read_text()).items()}
 
 
 def save(results: Results, path: Path) -> None:
-    """A line for each case, so that diffs stay short."""
-    lines = [f"{json.dumps(name)}: {json.dumps(record)}" for name, record in results.items()]
+    """A line for each case, so that diffs stay short. A run that is killed leaves a whole file."""
+    lines = [f"\n{json.dumps(name)}: {json.dumps(record)}" for name, record in results.items()]
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    draft = path.with_name(f"{path.name}.part")
+    draft.write_text("{" + ",".join(lines) + "\n}\n")
+    draft.replace(path)
 
 
 def seconds(record: Record, contender: str = "ours") -> float | None:
     value: float | None = record["timings"].get(contender, {}).get("seconds")
     return value
+
+
+def machines(results: Results) -> list[str]:
+    return list(dict.fromkeys(record["machine"] for record in results.values() if record["machine"]))

@@ -1,61 +1,133 @@
-"""Run cases one after another, printing and saving each as it ends."""
+"""Compile every case in parallel, then time them one after another, printing and saving each as it ends."""
 
+import queue
 import random
+import tempfile
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
-from . import libraries, results
-from .cases import Case, Record, record
-from .timing import Timing, describe
+from . import libraries, peers, results
+from .cases import Case, Record
+from .libraries import Thunk
+from .timing import Announce, Timing, describe
+from .worker import Lost, Worker
+
+COMPILE_LIMIT = 45  # seconds for a peer to compile a case; some fusions take XLA many minutes
+STEP_LIMIT = 60  # seconds for a contender to tune itself and be checked
+
+Cell = tuple[str, str]  # the names of a case and of a contender
 
 
-def _warm_up(cases: Sequence[Case], peers: Collection[str], jobs: int) -> None:
-    """Fill the kernel cache in parallel: NVRTC releases the GIL. A failure shows again when its case runs."""
-    calls = [call for case in cases for call in case.warm_ups(peers)]
-    random.shuffle(calls)  # neighbours tend to wait for the same kernel
-    start = time.perf_counter()
-    with ThreadPoolExecutor(jobs) as pool:
-        for call in calls:
-            pool.submit(call)
+def _environment(cache: str) -> dict[str, str]:
+    return {
+        "JAX_COMPILATION_CACHE_DIR": cache,
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # the others need memory too
+        "TORCHINDUCTOR_COMPILE_THREADS": "1",  # or every process would start a pool of its own
+    }
+
+
+def _names(case: Case, chosen: Collection[str]) -> list[str]:
+    left_out = peers.LIBRARY.keys() - chosen
+    return [name for name in case.contenders() if peers.kind(name) not in left_out]
+
+
+def _compile(call: Thunk, announce: Announce) -> None:
+    import torch  # noqa: F401 (its import is no part of the time limit)
+
+    announce("compile")
+    try:
+        call()
+    except Exception as error:  # it shows again, with its traceback, when its case is timed
+        print(f"while compiling: {describe(error)}", flush=True)
     libraries.release_memory()
-    print(f"compiled the kernels of {len(calls)} calls in {time.perf_counter() - start:.0f} s", flush=True)
 
 
-def _line(name: str, result: Record) -> str:
-    cells = [
-        f"{contender} {timing['seconds'] * 1e6:.1f}"
-        if "seconds" in timing
-        else f"{contender} FAILED {timing['error']}"
-        for contender, timing in result["timings"].items()
-    ]
-    return "  ".join([name, *cells])
+def compile_all(
+    cases: Sequence[Case], chosen: Collection[str], environment: Mapping[str, str], jobs: int
+) -> dict[Cell, str]:
+    """Fill the disk caches of NVRTC, torch.compile and XLA. Returns the peers that ran out of time."""
+    cells = [(case, name) for case in cases if case.precompiled for name in _names(case, chosen)]
+    pieces = list(dict.fromkeys(piece for case in cases for piece in case.pieces()))
+    random.Random(0).shuffle(pieces)  # neighbours tend to need the same kernel
+
+    # The longest go first; the networks go last, when the pieces have compiled most of their kernels.
+    calls: queue.SimpleQueue[tuple[Cell | None, Thunk] | None] = queue.SimpleQueue()
+    for compiler in peers.COMPILERS:
+        for case, name in cells:
+            if peers.kind(name) == compiler:
+                calls.put(((case.name, name), partial(case.run_once, name)))
+    for piece in pieces:
+        calls.put((None, piece))
+    for case, name in reversed(cells):
+        if peers.kind(name) not in peers.LIBRARY:
+            calls.put((None, partial(case.run_once, name)))
+    too_slow = {}
+
+    def work() -> None:
+        calls.put(None)
+        with closing(Worker(environment)) as worker:
+            for cell, call in iter(calls.get, None):
+                try:
+                    worker.call(partial(_compile, call), COMPILE_LIMIT)
+                except Lost as lost:
+                    if cell and lost.timed_out:
+                        too_slow[cell] = f"compiling gave {lost}"
+
+    with ThreadPoolExecutor(jobs) as pool:
+        for future in [pool.submit(work) for _ in range(jobs)]:
+            future.result()
+    return too_slow
 
 
-def run(cases: Sequence[Case], peers: Collection[str], output: Path, jobs: int) -> results.Results:
-    """Returns this run's results; `output` gets them merged into what it holds."""
-    gpu = any(case.library != "numpy" for case in cases)
-    machines = {on_gpu: results.machine(on_gpu) for on_gpu in {False, gpu}}
-    print(f"{machines[gpu]}; {len(cases)} cases; times in microseconds", flush=True)
-    if gpu and jobs:
-        _warm_up(cases, peers, jobs)
+def _time(case: Case, names: Collection[str], announce: Announce) -> tuple[str, dict[str, Timing]]:
+    import torch
 
-    saved = results.load(output) if output.exists() else {}
-    fresh = {}
-    for case in cases:
+    torch.backends.cudnn.benchmark = True  # only here, where cuDNN has the GPU to itself
+    timings = case.time(names, announce)
+    libraries.release_memory()
+    return results.machine(gpu=case.library != "numpy"), timings
+
+
+def time_case(worker: Worker, case: Case, names: Sequence[str], errors: Mapping[str, str]) -> Record:
+    """After a contender takes the process down, the others are all timed again without it."""
+    timings = {name: Timing(error=error) for name, error in errors.items()}
+    machine = None
+    while remaining := [name for name in names if name not in timings]:
         try:
-            result = case.run(peers)
-        except Exception as error:
-            result = record({"ours": Timing(error=describe(error))})
-        print(_line(case.name, result), flush=True)
-        fresh[case.name] = {"machine": machines[case.library != "numpy"], **result}
-        results.merge(saved, case.name, fresh[case.name])
-        results.save(saved, output)
-        if gpu:
-            try:
-                libraries.load("cupy").run(libraries.release_memory)
-            except Exception as error:
-                print(f"stopping, as the GPU takes no more work from this process: {describe(error)}")
-                break
+            machine, measured = worker.call(partial(_time, case, remaining), STEP_LIMIT)
+            timings |= measured
+        except Lost as lost:
+            timings |= {name: Timing(error=str(lost)) for name in ([lost.step] if lost.step else remaining)}
+    return {"machine": machine, **case.record({name: timings[name] for name in names})}
+
+
+def _line(name: str, record: Record) -> str:
+    cells = [
+        f"{contender} {timing['seconds'] * 1e6:.1f}" if "seconds" in timing else f"{contender} FAILED"
+        for contender, timing in record["timings"].items()
+    ]
+    return f"{name}: {', '.join(cells)}"
+
+
+def run(cases: Sequence[Case], chosen: Collection[str], output: Path, jobs: int) -> results.Results:
+    """Returns this run's results, each of which replaces its whole case in `output`."""
+    start = time.perf_counter()
+
+    def say(text: str) -> None:
+        print(f"[{time.perf_counter() - start:5.1f} s] {text}", flush=True)
+
+    saved, fresh = results.load(output) if output.exists() else {}, {}
+    with tempfile.TemporaryDirectory() as cache, closing(Worker(_environment(cache))) as worker:
+        too_slow = compile_all(cases, chosen, _environment(cache), jobs) if jobs else {}
+        say(f"timing {len(cases)} cases, in microseconds")
+        for case in cases:
+            errors = {name: error for (owner, name), error in too_slow.items() if owner == case.name}
+            fresh[case.name] = time_case(worker, case, _names(case, chosen), errors)
+            results.save(saved | fresh, output)
+            say(_line(case.name, fresh[case.name]))
     return fresh

@@ -4,22 +4,20 @@ import re
 import statistics
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from tabulate import tabulate
 
+from . import headline
 from .cases import Record
-from .results import Results, seconds
+from .figures import NETWORKS, PEERS, best, digits, ratio
+from .results import Results, machines, seconds
+from .suites.first_call import MOMENTS
 
 Rows = list[dict[str, Any]]
 Column = Callable[[Record], str | None]
 
-PEERS = {"cupy": "CuPy", "eager": "torch eager", "compile": "torch.compile", "xla": "XLA"}
 WORST = 12  # rows in a ranking
-
-
-def _ratio(a: float | None, b: float | None) -> float | None:
-    return a / b if a is not None and b else None
 
 
 def _show(value: float | None, form: str) -> str | None:
@@ -27,11 +25,11 @@ def _show(value: float | None, form: str) -> str | None:
 
 
 def _time(contender: str, unit: float = 1e-6) -> Column:
-    def column(record: Record) -> str | None:
-        value = _ratio(seconds(record, contender), unit)
-        return _show(value, "{:.0f}" if value and value >= 100 else "{:.1f}")
+    return lambda record: digits(ratio(seconds(record, contender), unit))
 
-    return column
+
+def _best_time(peer: str) -> Column:
+    return lambda record: digits(ratio(best(record, peer)[0], 1e-6))
 
 
 def _memory(record: Record, contender: str = "ours") -> int | None:
@@ -39,52 +37,79 @@ def _memory(record: Record, contender: str = "ours") -> int | None:
     return memory
 
 
+def _megabytes(contender: str) -> Column:
+    return lambda record: _show(ratio(_memory(record, contender), 1e6), "{:.0f}")
+
+
 def _of_limit(record: Record) -> float | None:
     limit = seconds(record, "limit")
-    return _ratio(limit and max(limit, record.get("arithmetic", 0)), seconds(record))
+    return ratio(limit and max(limit, record.get("arithmetic", 0)), seconds(record))
 
 
-def _over(record: Record, *contenders: str) -> float | None:
+def _over(record: Record, *peers: str) -> float | None:
     """How many times as fast as the best of these."""
-    best = min(filter(None, (seconds(record, contender) for contender in contenders)), default=None)
-    return _ratio(best, seconds(record))
+    return ratio(best(record, *peers)[0], seconds(record))
 
 
 def _share(record: Record) -> str | None:
     return _show(_of_limit(record), "{:.0%}")
 
 
-def _rate(record: Record) -> str | None:
-    return _show(_ratio(record.get("terms", 0) / 1e12, seconds(record)), "{:.1f}")
+def _rate(contender: str = "ours") -> Column:
+    return lambda record: _show(ratio(record.get("terms", 0) / 1e12, seconds(record, contender)), "{:.1f}")
 
 
-def _megabytes(contender: str) -> Column:
-    return lambda record: _show(_ratio(_memory(record, contender), 1e6), "{:.0f}")
+def _network_time(contender: str) -> Column:
+    def column(record: Record) -> str | None:
+        time = _time(contender, 1e-3)(record)
+        multiple = ratio(seconds(record, contender), seconds(record, "cudnn tf32"))
+        return f"{time} ({multiple:.2f})" if multiple and contender != "cudnn tf32" else time
+
+    return column
 
 
-OURS = {"cupyops µs": _time("ours")}
-LIMIT = {"limit µs": _time("limit"), "of limit": _share}
-RATE = {"T terms/s": _rate}
+def _slower_with_fewer_bits(record: Record) -> str | None:
+    exact, sixteen, eight = (seconds(record, contender) for contender in ("ours", "bits=16", "bits=8"))
+    if not (exact and sixteen and eight):
+        return None
+    excess = max(sixteen / exact, eight / min(exact, sixteen)) - 1
+    return f"by {excess:.0%}" if excess > 0.02 else "no"  # equal kernels differ by about that much
+
+
+OURS = {"cupyops": _time("ours")}
+LIMIT = {"of limit": _share}
+RATE = {"T terms/s": _rate()}
 BESIDE_PEERS: dict[str, Column] = {
-    **{f"{title} µs": _time(peer) for peer, title in PEERS.items()},
-    "over best peer": lambda record: _show(_over(record, *PEERS), "{:.2f}x"),
+    **{title: _best_time(peer) for peer, title in PEERS.items()},
+    "best peer / cupyops": lambda record: digits(_over(record, *PEERS)),
 }
+BITS = {"ours": "exact", "bits=16": "16 bits", "bits=8": "8 bits"}
+PRECISION = {
+    f"{title}{note}": _rate(f"{contender}{suffix}")
+    for suffix, note in (("", ""), (" first", ", NCHW"))
+    for contender, title in {**BITS, "cudnn bf16": "cuDNN bfloat16"}.items()
+}
+CUDNN = {"cudnn float32": "cuDNN, float32", "cudnn tf32": "cuDNN, TF32", "cudnn bf16": "cuDNN, bfloat16"}
+HOST = {"ours": "cupyops", "eager one-thread": "PyTorch, one thread", "eager": "PyTorch, all cores"}
 
 
-def _beside(title: str, unit: str, scale: float) -> dict[str, Column]:
-    return {
-        f"cupyops {unit}": _time("ours", scale),
-        f"{title} {unit}": _time("baseline", scale),
-        "time ratio": lambda record: _show(_ratio(seconds(record), seconds(record, "baseline")), "{:.2f}"),
-    }
+def _times(titles: dict[str, str], unit: float = 1e-6) -> dict[str, Column]:
+    return {title: _time(contender, unit) for contender, title in titles.items()}
 
 
-def _listing(columns: dict[str, Column]) -> Callable[[Results], Rows]:
+def _listing(unit: str, columns: dict[str, Column]) -> Callable[[Results], Rows]:
     """A row for each case."""
     return lambda results: [
-        {"case": name.replace("/", " "), **{title: column(record) for title, column in columns.items()}}
+        {unit: name.replace("/", " "), **{title: column(record) for title, column in columns.items()}}
         for name, record in results.items()
     ]
+
+
+def _network_memory(results: Results) -> Rows:
+    kept = {
+        name.removesuffix("/graph"): record for name, record in results.items() if name.endswith("/graph")
+    }
+    return _listing("peak MB", {title: _megabytes(contender) for contender, title in NETWORKS.items()})(kept)
 
 
 def _by_last_part(results: Results) -> dict[str, Results]:
@@ -103,25 +128,12 @@ def _grid(title: str, column: Column) -> Callable[[Results], Rows]:
     ]
 
 
-def _adder(results: Results) -> Rows:
-    """Adds a row for both gradients, in which each contender's time is the sum of its two."""
-    rows = {}
-    for layer, records in _by_last_part(results).items():
-        rows.update({f"{layer} {direction}": record for direction, record in records.items()})
-        if {"grad_input", "grad_weight"} <= records.keys():
-            grads = records["grad_input"], records["grad_weight"]
-            pairs = {name: [seconds(grad, name) or 0 for grad in grads] for name in grads[0]["timings"]}
-            sums = {name: {"seconds": sum(pair)} for name, pair in pairs.items() if all(pair)}
-            rows[f"{layer} both gradients"] = {"terms": 2 * grads[0].get("terms", 0), "timings": sums}
-    return _listing({**OURS, **RATE, **BESIDE_PEERS, "cuDNN conv (TF32) µs": _time("cudnn")})(rows)
-
-
 def _scaling(results: Results) -> Rows:
     return [
         {
             "10x the input": operator,
-            "time": _show(_ratio(seconds(sizes["10x"]), seconds(sizes["1x"])), "{:.1f}x"),
-            "memory": _show(_ratio(_memory(sizes["10x"]), _memory(sizes["1x"])), "{:.1f}x"),
+            "time": _show(ratio(seconds(sizes["10x"]), seconds(sizes["1x"])), "{:.1f}x"),
+            "memory": _show(ratio(_memory(sizes["10x"]), _memory(sizes["1x"])), "{:.1f}x"),
         }
         for operator, sizes in _by_last_part(results).items()
         if len(sizes) == 2
@@ -136,7 +148,7 @@ def _worst(score: Callable[[Record], float | None]) -> Callable[[Results], Rows]
     def rows(results: Results) -> Rows:
         scores = {name: value for name, record in _on_gpu(results).items() if (value := score(record))}
         ranked = {name: results[name] for name in sorted(scores, key=scores.__getitem__)[:WORST]}
-        return _listing({**OURS, **LIMIT, **BESIDE_PEERS})(ranked)
+        return _listing("µs", {**OURS, **LIMIT, **BESIDE_PEERS})(ranked)
 
     return rows
 
@@ -162,76 +174,96 @@ def _sweep(results: Results) -> Rows:
     return rows
 
 
-# A table's cases are those whose names start with its own, up to the colon.
-TABLES: dict[str, Callable[[Results], Rows]] = {
-    "memory": _listing({**OURS, **LIMIT, **BESIDE_PEERS}),
-    "lrn-grid": _grid("share of limit", _share),
-    "adder": _adder,
-    "adder-formats": _grid("T terms/s", _rate),
-    "adder-resnet": _grid("T terms/s", _rate),
-    "adder-depthwise": _grid("share of limit", _share),
-    "cdist": _listing({**OURS, **RATE, **LIMIT, **BESIDE_PEERS}),
-    "small-call": _listing(_beside("baseline", "µs", 1e-6)),
-    "numpy": _listing(
-        {
-            **_beside("expression", "ms", 1e-3),
-            "memory / input": lambda record: _show(_ratio(_memory(record), record.get("input")), "{:.1f}"),
-        }
+class Table(NamedTuple):
+    cases: str  # a pattern for the start of their names; its group, if it has one, stays in the rows' names
+    rows: Callable[[Results], Rows]
+
+    def select(self, results: Results) -> Results:
+        found = ((re.match(self.cases, name), record) for name, record in results.items())
+        return {"".join(m.groups()) + m.string[m.end() :]: record for m, record in found if m}
+
+
+PUBLISHED = {
+    "headline": Table(f"({'|'.join(map(re.escape, headline.CASES))})$", headline.rows),
+    "networks": Table(
+        "(training/|inference/)",
+        _listing("ms", {title: _network_time(contender) for contender, title in NETWORKS.items()}),
     ),
-    "first-call": _listing({f"{when} ms": _time(when, 1e-3) for when in ("cold", "cached", "new batch")}),
-    "training": _listing(
-        {
-            **_beside("Conv2d", "ms", 1e-3),
-            "cupyops MB": _megabytes("ours"),
-            "Conv2d MB": _megabytes("baseline"),
-        }
+    "network-memory": Table("(training/|inference/)", _network_memory),
+    "precision": Table("precision/", _listing("T terms/s", PRECISION)),
+    "adder": Table("adder/", _listing("µs", {**OURS, **RATE, **BESIDE_PEERS})),
+    "weight-gradient": Table("weight-gradient/", _listing("µs", {**OURS, **_times(CUDNN)})),
+    "memory": Table("memory/", _listing("µs", {**OURS, **LIMIT, **BESIDE_PEERS})),
+    "cdist": Table("cdist/", _listing("µs", {**OURS, **RATE, **BESIDE_PEERS})),
+    "small-call": Table(
+        "small-call/",
+        _listing(
+            "µs", _times({"logsigmoid": "logsigmoid", "adder_conv2d": "adder_conv2d", "exp": "its own exp"})
+        ),
     ),
-    "scaling": _scaling,
-    "sweep:limit": _worst(_of_limit),
-    "sweep:streaming": _worst(lambda record: _of_limit(record) if record.get("streams") else None),
-    "sweep:eager": _worst(lambda record: _over(record, "eager")),
-    "sweep": _sweep,
+    "first-call": Table("first-call/", _listing("ms", {when: _time(when, 1e-3) for when in MOMENTS})),
+    "numpy": Table("numpy/", _listing("ms", _times(HOST, 1e-3))),
+}
+TABLES = PUBLISHED | {
+    "precision-resnet": Table(
+        "precision-resnet/", _listing("µs", {**_times(BITS), "slower with fewer": _slower_with_fewer_bits})
+    ),
+    "adder-formats": Table("adder-formats/", _grid("T terms/s", _rate())),
+    "adder-resnet": Table("adder-resnet/", _grid("T terms/s", _rate())),
+    "adder-depthwise": Table("adder-depthwise/", _grid("share of limit", _share)),
+    "memory-formats": Table("memory-formats/", PUBLISHED["memory"].rows),
+    "lrn-grid": Table("lrn-grid/", _grid("share of limit", _share)),
+    "cdist-shapes": Table("cdist-shapes/", PUBLISHED["cdist"].rows),
+    "scaling": Table("scaling/", _scaling),
+    "sweep:limit": Table("sweep/", _worst(_of_limit)),
+    "sweep:streaming": Table(
+        "sweep/", _worst(lambda record: _of_limit(record) if record.get("streams") else None)
+    ),
+    "sweep:eager": Table("sweep/", _worst(lambda record: _over(record, "eager"))),
+    "sweep": Table("sweep/", _sweep),
 }
 
 
-def _cases_of(table: str, results: Results) -> Results:
-    prefix = table.split(":")[0] + "/"
-    return {name.removeprefix(prefix): record for name, record in results.items() if name.startswith(prefix)}
-
-
-def render(table: str, results: Results, form: str) -> str:
+def render(table: Table, results: Results, form: str) -> str:
     """The table in one of tabulate's formats, without its empty columns; "" if nothing was measured."""
-    rows = TABLES[table](_cases_of(table, results))
+    rows = table.rows(table.select(results))
     filled = {title for row in rows for title, cell in row.items() if cell is not None}
     rows = [{title: cell for title, cell in row.items() if title in filled} for row in rows]
-    align = ["left"] + ["right"] * (len(filled) - 1)
+    align = ["left"] + ["left" if table.rows is headline.rows else "right"] * (len(filled) - 1)
     return tabulate(rows, "keys", form, disable_numparse=True, missingval="-", colalign=align) if rows else ""
 
 
-def summary(results: Results) -> str:
-    """Every table that has rows, and then every error."""
-    tables = [f"[{table}]\n{text}" for table in TABLES if (text := render(table, results, "plain"))]
+def failures(results: Results) -> list[str]:
     failed = defaultdict(list)
     for name, record in results.items():
         for contender, timing in record["timings"].items():
             if "error" in timing:
                 failed[timing["error"]].append(f"{name} ({contender})")
-    errors = [f"FAILED {names[0]} and {len(names) - 1} more: {error}" for error, names in failed.items()]
-    return "\n".join([*tables, *errors])
+    return [f"FAILED {names[0]} and {len(names) - 1} more: {error}" for error, names in failed.items()]
+
+
+def summary(results: Results) -> str:
+    """Every table that has rows, and then every error."""
+    shown = {name: render(table, results, "plain") for name, table in TABLES.items() if name != "headline"}
+    tables = [f"[{name}]\n{text}" for name, text in shown.items() if text]
+    return "\n".join([*tables, *machines(results), *failures(results)])
 
 
 def fill(page: str, results: Results) -> str:
-    """Rewrite what lies between each `<!-- table NAME -->` and the next `<!-- end -->`."""
+    """Rewrite what lies between each `<!-- table NAME -->` and the next `<!-- end -->`.
+
+    A table has a caption unless the one before it on the page was measured on the same machines.
+    """
+    previous: list[str] = []
 
     def section(match: re.Match[str]) -> str:
-        table = match[1]
-        if table not in TABLES:
-            raise ValueError(f"there is no table {table!r}; use one of {', '.join(TABLES)}")
-        machines = "; ".join(
-            dict.fromkeys(record["machine"] for record in _cases_of(table, results).values())
-        )
-        text = render(table, results, "pipe")
-        body = f"{text}\n\nMeasured on {machines}." if text else "Not measured."
-        return f"<!-- table {table} -->\n{body}\n<!-- end -->"
+        nonlocal previous
+        if match[1] not in PUBLISHED:
+            raise ValueError(f"there is no table {match[1]!r}; use one of {', '.join(PUBLISHED)}")
+        table = PUBLISHED[match[1]]
+        body, used = render(table, results, "pipe") or "Not measured.", machines(table.select(results))
+        if used and used != previous:
+            body, previous = f"{body}\n\nMeasured on {'; '.join(used)}.", used
+        return f"<!-- table {match[1]} -->\n{body}\n<!-- end -->"
 
     return re.sub(r"<!-- table (\S+) -->.*?<!-- end -->", section, page, flags=re.DOTALL)

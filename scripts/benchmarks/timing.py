@@ -14,14 +14,16 @@ import functools
 import math
 import statistics
 import time
+import traceback
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
-from . import libraries
+from . import checks, libraries
 from .data import MAX_SETS, Operand, argument_sets, rotation
 from .libraries import Library, Thunk
 
@@ -35,6 +37,11 @@ class Contender:
     sets: Sequence[Sequence[Any]] = ((),)  # positional arguments, from `argument_sets`; calls take turns
     library: str = "cupy"  # whose arrays the function takes
     wall_clock: bool = False  # count the host's time too, as NumPy always does
+    check: Callable[[Any], None] | None = None  # raises if the result for the first of `sets` is wrong
+
+
+Builder = Callable[[], Contender]
+Announce = Callable[[str], None]  # hears which contender is about to run
 
 
 @dataclass
@@ -70,29 +77,34 @@ def _device_time(replay: Thunk, lead_in: bool) -> float:
 def _prepare(
     contender: Contender, budget: float, graphs: ExitStack
 ) -> tuple[Callable[[], float], int | None]:
-    """Warm a contender up. Returns a function that takes one sample, and the peak memory of a call."""
+    """Warm a contender up and check it. Returns a function that takes a sample, and a call's peak memory."""
     library = libraries.load(contender.library)
     function = library.jit(contender.function)
     sets = [[library.adopt(array) for array in arguments] for arguments in contender.sets]
+    check = contender.check or (lambda result: None)
 
     def repeat(calls: int = 1) -> Any:
         # Results are held for a whole turn, or every call would write to one buffer in the cache.
-        return deque((function(*sets[i % len(sets)]) for i in range(calls)), len(sets))[-1]
+        return deque((function(*sets[i % len(sets)]) for i in reversed(range(calls))), len(sets))[-1]
 
     with library.own_stream():
-        library.warm_up(repeat)
+        library.run(repeat)
         estimate = _wall_time(library, repeat)
         memory = library.peak_memory(repeat)
         affordable = math.ceil(budget / ROUNDS / estimate)
         if library.has_graphs and not contender.wall_clock:
             calls = min(math.ceil(affordable / 2), MAX_SETS)  # the other half goes to the lead-in
-            replay = graphs.enter_context(library.capture(lambda: repeat(calls)))
+            recorded: list[Any] = []
+            replay = graphs.enter_context(library.capture(lambda: recorded.append(repeat(calls))))
+            library.run(replay)
+            check(recorded.pop())
 
             def sample() -> float:
                 return _device_time(replay, lead_in=estimate < budget / ROUNDS) / calls
 
             # A call longer than the whole budget is its own average, and is sampled once.
             return functools.cache(sample) if estimate > budget else sample, memory
+    check(repeat())
     calls = min(affordable, MAX_HOST_CALLS)
 
     def wall_time(count: int) -> float:
@@ -104,20 +116,37 @@ def _prepare(
     return lambda: wall_time(calls) / calls, memory
 
 
-def measure(contenders: Mapping[str, Contender], budget: float = 0.02) -> dict[str, Timing]:
-    """Time each contender for about `budget` seconds. One that fails gets an `error`; the others go on."""
+def measure(
+    contenders: Mapping[str, Contender | Builder],
+    budget: float = 0.02,
+    announce: Announce = lambda name: None,
+) -> dict[str, Timing]:
+    """Time each contender for about `budget` seconds. One that fails gets an `error`; the others go on.
+
+    It raises only when the process can do no more work on the GPU.
+    """
     timings = {name: Timing() for name in contenders}
-    samplers = {}
+    built, samplers = {}, {}  # a graph points into its contender's arrays
     with ExitStack() as graphs:
         for name, contender in contenders.items():
+            announce(name)
             try:
-                samplers[name], timings[name].memory = _prepare(contender, budget, graphs)
+                built[name] = contender if isinstance(contender, Contender) else contender()
+                samplers[name], timings[name].memory = _prepare(built[name], budget, graphs)
+            except libraries.Unrecoverable:
+                raise
             except Exception as error:
+                traceback.print_exc()
                 timings[name].error = describe(error)
+            if timings[name].error:
+                libraries.release_memory()
         # Taking turns spreads drift in clocks and temperature over all contenders.
-        rounds = [{name: sample() for name, sample in samplers.items()} for _ in range(ROUNDS)]
+        samples: dict[str, list[float]] = {name: [] for name in samplers}
+        for _, name in product(range(ROUNDS), samplers):
+            announce(name)
+            samples[name].append(samplers[name]())
     for name in samplers:
-        timings[name].seconds = statistics.median(samples[name] for samples in rounds)
+        timings[name].seconds = statistics.median(samples[name])
     return timings
 
 
@@ -139,4 +168,5 @@ def streaming_limit(nbytes: int) -> Contender:
         _negate_kernel()((math.ceil(packs / threads),), (threads,), (x, y, packs))
         return y
 
-    return Contender(negate, argument_sets([Operand((packs, 4))], rotation(nbytes)))
+    sets = argument_sets([Operand((packs, 4))], rotation(nbytes))
+    return Contender(negate, sets, check=lambda y: checks.compare(y, -checks.as_tensor(sets[0][0]), 0))

@@ -7,8 +7,22 @@ from typing import Any
 
 Function = Callable[..., Any]
 
-# The peers that a run may leave out, and whose arrays each takes.
-LIBRARY = {"cupy": "cupy", "eager": "torch", "compile": "torch", "xla": "jax", "cudnn": "torch"}
+# The kinds of peer, which a run may leave out, and whose arrays each takes.
+LIBRARY = {"eager": "torch", "compile": "torch", "xla": "jax", "cudnn": "torch"}
+COMPILERS = ("xla", "compile")  # the slower first
+
+
+def kind(name: str) -> str:
+    """A peer with several forms has a name for each, such as "cudnn tf32"."""
+    return name.split()[0]
+
+
+def together(find: Callable[[str], Function], operators: str) -> Function:
+    """One function for operators that are joined by "+"."""
+    functions = [find(operator) for operator in operators.split("+")]
+    if len(functions) == 1:
+        return functions[0]
+    return lambda **arguments: tuple(function(**arguments) for function in functions)
 
 
 def _find(module: str, operator: str) -> Function:
@@ -20,18 +34,31 @@ def expression(library: str, operator: str) -> Function:
     return functools.partial(_find("expressions", operator), importlib.import_module(library))
 
 
-def implementation(peer: str, operator: str) -> Function:
-    match peer:
-        case "cupy":
-            return expression("cupy", operator)
-        case "xla":
-            return _find("xla", operator) if "adder" in operator else expression("jax.numpy", operator)
-        case "compile":
-            import torch
+def _compiled(function: Function) -> Function:
+    import torch
+    import torch._dynamo
 
-            torch.compiler.reset()  # or the limit on recompiles would count every earlier case
-            return torch.compile(_find("eager", operator), fullgraph=True, dynamic=False)
+    torch._dynamo.config.recompile_limit = 256  # every case counts towards it
+    # Inductor times its candidates afresh, or it would keep what it chose while the GPU was shared.
+    options: dict[str, Any] = {"max_autotune_pointwise": True, "autotune_local_cache": False}
+    return torch.compile(function, fullgraph=True, dynamic=False, options=options)
+
+
+def _implementation(peer: str, operator: str) -> Function:
+    match peer.split():
+        case ["xla"]:
+            return _find("xla", operator) if "adder" in operator else expression("jax.numpy", operator)
+        case ["compile"]:
+            return _compiled(_find("eager", operator))
+        case ["compile", "expression"]:
+            return _compiled(expression("torch", operator))
+        case ["cudnn", arithmetic]:
+            return functools.partial(_find("cudnn", operator), arithmetic)
     return _find(peer, operator)
+
+
+def implementation(peer: str, operator: str) -> Function:
+    return together(functools.partial(_implementation, peer), operator)
 
 
 def with_backward(function: Function, library: str) -> Function:

@@ -1,4 +1,4 @@
-"""PyTorch's own operators, and the broadcast formula of the adder, for which it has none."""
+"""PyTorch's own operators, and formulas for the adder, for which it has none."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,6 +7,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.grad import conv2d_weight
 
 aten = torch.ops.aten
 
@@ -14,15 +15,15 @@ MAX_TEMPORARY = 2**28  # elements; broadcasts are cut into pieces, which costs t
 REDUCTIONS = {"none": 0, "mean": 1, "sum": 2}
 
 
-def lrn(x: Tensor, size: int, axis: int = 1) -> Tensor:
+def lrn(x: Tensor, size: int, alpha: float, axis: int = 1) -> Tensor:
     moved = x.movedim(axis, 1)
     images = moved if x.ndim == 4 else moved.reshape(*moved.shape[:2], -1)
-    return F.local_response_norm(images, size).reshape(moved.shape).movedim(1, axis)
+    return F.local_response_norm(images, size, alpha).reshape(moved.shape).movedim(1, axis)
 
 
-def lrn_grad(grad_output: Tensor, x: Tensor, size: int, axis: int = 1) -> Any:
+def lrn_grad(grad_output: Tensor, x: Tensor, size: int, alpha: float, axis: int = 1) -> Any:
     # PyTorch composes lrn from other operators, so the gradient cannot be had without the forward pass.
-    return torch.func.vjp(lambda x: lrn(x, size, axis), x)[1](grad_output)[0]
+    return torch.func.vjp(lambda x: lrn(x, size, alpha, axis), x)[1](grad_output)[0]
 
 
 def logsigmoid(x: Tensor) -> Tensor:
@@ -85,6 +86,11 @@ def adder_conv2d(x: Tensor, weight: Tensor, groups: int, **window: Any) -> Tenso
     return -_join([(p - filters).abs().sum(3) for p in patches], -1).flatten(1, 2)
 
 
+def adder_by_cdist(x: Tensor, weight: Tensor, groups: int, **window: Any) -> Tensor:
+    """Ungrouped. The faster form on a CPU; on a GPU, cdist spends a whole block on each distance."""
+    return -torch.cdist(weight.flatten(1), F.unfold(x, weight.shape[2:], **window).mT, p=1)
+
+
 def adder_conv2d_grad_input(
     grad_output: Tensor, x: Tensor, weight: Tensor, groups: int, **window: Any
 ) -> Any:
@@ -95,12 +101,12 @@ def adder_conv2d_grad_input(
 
 
 def adder_conv2d_grad_weight(
-    grad_output: Tensor, x: Tensor, weight: Tensor, groups: int, **window: Any
+    grad_output: Tensor, x: Tensor, weight: Tensor, operands: torch.dtype | None = None, **geometry: Any
 ) -> Any:
-    patches, filters = _patches(x, weight, groups, **window)
-    pairs = zip(_like_patches(grad_output.to(x.dtype), weight, groups), patches, strict=True)
-    first, *rest = [(g * (p - filters)).sum((0, 4)) for g, p in pairs]
-    return sum(rest, first).reshape(weight.shape)
+    """A convolution's weight gradient, in the type `operands`, less a multiple of the weight."""
+    operands = operands or x.dtype
+    products = conv2d_weight(x.to(operands), weight.shape, grad_output.to(operands), **geometry)
+    return products - weight * grad_output.sum((0, 2, 3))[:, None, None, None]
 
 
 def _as_rows(

@@ -1,18 +1,27 @@
-"""The adder's broadcast formula for XLA, ungrouped. From patches: unrolled taps take minutes to compile."""
+"""The adder's broadcast formula for XLA, ungrouped and undilated."""
 
 from functools import partial
+from itertools import product
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+# Between the taps and the sums: fused into one kernel, they take minutes to compile.
+apart = jax.lax.optimization_barrier
+
 
 def _patches(x: Any, weight: Any, stride: int, padding: int, dilation: int, groups: int) -> Any:
     """Shaped (batch, 1, tap, row, column), to broadcast against `_filters`."""
-    if groups != 1:
-        raise NotImplementedError("grouped layers")
-    window = weight.shape[2:], (stride, stride), [(padding, padding)] * 2
-    return jax.lax.conv_general_dilated_patches(x, *window, rhs_dilation=(dilation, dilation))[:, None]
+    if groups != 1 or dilation != 1:
+        raise NotImplementedError("grouped and dilated layers")
+    padded = jnp.pad(x, [(0, 0), (0, 0), (padding, padding), (padding, padding)])
+    rows, columns = (
+        [slice(tap, side - taps + tap + 1, stride) for tap in range(taps)]
+        for side, taps in zip(padded.shape[2:], weight.shape[2:], strict=True)
+    )
+    patches = jnp.stack([padded[:, :, row, column] for row, column in product(rows, columns)], 2)
+    return patches.reshape(len(x), 1, -1, *patches.shape[3:])
 
 
 def _filters(weight: Any) -> Any:
@@ -20,15 +29,16 @@ def _filters(weight: Any) -> Any:
 
 
 def adder_conv2d(x: Any, weight: Any, **geometry: int) -> Any:
-    return -jnp.abs(_patches(x, weight, **geometry) - _filters(weight)).sum(2)
+    return -jnp.abs(apart(_patches(x, weight, **geometry)) - _filters(weight)).sum(2)
 
 
 def adder_conv2d_grad_input(grad_output: Any, x: Any, weight: Any, **geometry: int) -> Any:
     patches, fold = jax.vjp(partial(_patches, weight=weight, **geometry), x)
-    terms = grad_output[:, :, None] * jnp.clip(_filters(weight) - patches, -1, 1)
-    return fold(terms.sum(1, keepdims=True))[0]
+    terms = grad_output[:, :, None] * jnp.clip(_filters(weight) - apart(patches), -1, 1)
+    return fold(apart(terms.sum(1, keepdims=True)))[0]
 
 
 def adder_conv2d_grad_weight(grad_output: Any, x: Any, weight: Any, **geometry: int) -> Any:
-    terms = grad_output[:, :, None] * (_patches(x, weight, **geometry) - _filters(weight))
-    return terms.sum((0, 3, 4)).reshape(weight.shape)
+    window = [geometry["stride"]] * 2, [(geometry["padding"],) * 2] * 2
+    _, pullback = jax.vjp(lambda weight: jax.lax.conv_general_dilated(x, weight, *window), weight)
+    return pullback(grad_output)[0] - weight * grad_output.sum((0, 2, 3))[:, None, None, None]

@@ -1,15 +1,15 @@
-"""The cases. The first part of a case's name is the table that shows it."""
+"""The cases, the most important first. The first part of a case's name is its suite."""
 
 from ..cases import Case
-from . import adder, first_call, host, memory, sweep, training
+from . import adder, distance, first_call, host, memory, networks, sweep
+
+
+def published() -> list[Case]:
+    """What the docs show."""
+    modules = networks, adder, memory, distance, host, first_call
+    return [case for module in modules for case in module.cases()]
 
 
 def all_cases(seed: int) -> list[Case]:
-    return [
-        *memory.cases(),
-        *adder.cases(),
-        *host.cases(),
-        *first_call.cases(),
-        *training.cases(),
-        *sweep.cases(seed),
-    ]
+    further = *adder.further_cases(), *memory.further_cases(), *distance.further_cases()
+    return [*published(), *further, *sweep.cases(seed)]

@@ -1,11 +1,12 @@
-"""Adder convolution and L1 distance."""
+"""Single adder layers."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from itertools import product
 
-from ..cases import Call
-from ..data import Operand
-from ..operators import DIRECTIONS, Layer, cdist, dims
+from ..cases import Call, Case
+from ..operators import DIRECTIONS, Layer
+from ..timing import Builder
 
 HEADLINE = {
     "A": Layer((256, 16, 32, 32), 16),
@@ -27,20 +28,12 @@ DEPTHWISE = [  # from MobileNet
     Layer((128, 240, 28, 28), 240, kernel=5, groups=240),
     Layer((128, 576, 14, 14), 576, groups=576),
 ]
-DISTANCES = [  # rows of a, rows of b, K
-    (8192, 8192, 256),
-    (8192, 8192, 3),
-    (4096, 4096, 16),
-    (1, 262144, 128),
-    (262144, 8, 64),
-    (64, 64, 65536),
-]
 MIN_TERMS = 2e8  # below this a launch weighs as much as the arithmetic
 
 
 def resnet_layers(depth: int) -> list[Layer]:
     """The distinct layers between the stem and the classifier: CIFAR's ResNet-20, or ImageNet's 18 or 50."""
-    batch, channels, side, stages = (256, 16, 32, 3) if depth == 20 else (32, 64, 56, 4)
+    batch, channels, side, stages = {20: (256, 16, 32, 3), 18: (64, 64, 56, 4), 50: (32, 64, 56, 4)}[depth]
     layers = []
     for stage, width in enumerate([channels * 2**stage for stage in range(stages)]):
         for stride in (2 if stage else 1, 1):  # a stage's later blocks repeat its second
@@ -58,10 +51,49 @@ def resnet_layers(depth: int) -> list[Layer]:
     return list(dict.fromkeys(layers))
 
 
-def cases() -> Iterator[Call]:
-    peers = ("eager", "compile", "xla", "cudnn")
-    for (key, layer), direction in product(HEADLINE.items(), DIRECTIONS):
-        yield Call(f"adder/{key}/{direction}", layer.work(direction), peers, limit=False)
+@dataclass(frozen=True)
+class BothLayouts(Case):
+    """The contenders of a channels-last call, and those of a channels-first one with " first" added."""
+
+    last: Call
+    first: Call
+
+    def contenders(self) -> dict[str, Builder]:
+        first = {f"{name} first": build for name, build in self.first.contenders().items()}
+        return self.last.contenders() | first
+
+
+def _with_fewer_bits(
+    name: str, layer: Layer, direction: str, layout: str, peers: tuple[str, ...] = ()
+) -> Call:
+    """On values like a trained network's, since the cheaper arithmetic depends on the operands' ranges."""
+    work = layer.work(direction, layout=layout)
+    x, weight = replace(work.operands["x"], positive=True), replace(work.operands["weight"], scale=4)
+    work = replace(work, operands={**work.operands, "x": x, "weight": weight})
+    return Call(name, work, peers, limit=False, bits=(16, 8))
+
+
+def cases() -> Iterator[Case]:
+    for direction, (key, layer) in product(DIRECTIONS, HEADLINE.items()):
+        name, cudnn = f"precision/{key}/{direction}", ("cudnn bf16",) if direction == "grad_weight" else ()
+        calls = (
+            _with_fewer_bits(name, layer, direction, order, cudnn) for order in ("channels-last", "row-major")
+        )
+        yield BothLayouts(name, *calls, facts={"terms": layer.terms})
+
+    for key, layer in HEADLINE.items():
+        for title, work in (("forward", layer.work("forward")), ("both-gradients", layer.both_gradients())):
+            yield Call(f"adder/{key}/{title}", work, ("eager", "compile", "xla"), limit=False)
+
+    for key, layer in HEADLINE.items():
+        work = layer.work("grad_weight", layout="channels-last")
+        yield Call(f"weight-gradient/{key}", work, ("cudnn float32", "cudnn tf32", "cudnn bf16"), limit=False)
+
+
+def further_cases() -> Iterator[Call]:
+    layers = dict.fromkeys(layer for depth in (20, 18, 50) for layer in resnet_layers(depth))
+    for layer, direction in product(layers, DIRECTIONS):
+        yield _with_fewer_bits(f"precision-resnet/{layer}/{direction}", layer, direction, "channels-last")
 
     for (key, layer), direction, form in product(HEADLINE.items(), DIRECTIONS, FORMATS):
         yield Call(
@@ -69,13 +101,9 @@ def cases() -> Iterator[Call]:
         )
 
     stem = Layer((32, 3, 224, 224), 64, kernel=7, stride=2)
-    layers = dict.fromkeys([*resnet_layers(20), stem, *resnet_layers(18), *resnet_layers(50)])
-    for layer, direction in product(layers, DIRECTIONS):
+    for layer, direction in product([stem, *layers], DIRECTIONS):
         if layer.terms >= MIN_TERMS:
             yield Call(f"adder-resnet/{layer}/{direction}", layer.work(direction), limit=False)
 
     for layer, direction in product(DEPTHWISE, DIRECTIONS):
         yield Call(f"adder-depthwise/{layer}/{direction}", layer.work(direction))
-
-    for (p, r, k), operator in product(DISTANCES, ("l1_cdist", "l1_cdist_grad")):
-        yield Call(f"cdist/{dims((p, r, k))}/{operator}", cdist(operator, Operand((p, k)), r), ("eager",))

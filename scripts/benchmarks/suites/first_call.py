@@ -7,57 +7,60 @@ import time
 from collections.abc import Collection, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
-from ..cases import Record, Work, record
+from ..cases import Case, Work
 from ..data import Operand
-from ..libraries import Thunk
-from ..operators import Layer, elementwise, loss
-from ..timing import Timing
+from ..operators import Layer, elementwise
+from ..timing import Announce, Timing
+
+MOMENTS = ("cold", "cached", "new batch")
 
 
-def _time_calls(cache: str, works: list[Work]) -> list[float]:
+def _time_calls(cache: str, works: list[Work]) -> list[tuple[float, Any]]:
     os.environ.update(CUPY_CACHE_DIR=cache, CUDA_CACHE_DISABLE="1")  # the driver keeps a cache too
     import cupy
 
-    seconds = []
+    timed = []
     for work in works:
         # Uploaded, since making them on the device would load the compiler before the clock starts.
         arrays = [cupy.asarray(array) for array in work.sets(1, host=True)[0]]
         call = work.bind(work.ours)
         cupy.cuda.runtime.deviceSynchronize()
         start = time.perf_counter()
-        call(*arrays)
+        result = call(*arrays)
         cupy.cuda.runtime.deviceSynchronize()
-        seconds.append(time.perf_counter() - start)
-    return seconds
+        timed.append((time.perf_counter() - start, result.get()))
+    return timed
 
 
-def _in_new_process(cache: str, works: list[Work]) -> list[float]:
+def _in_new_process(cache: str, works: list[Work]) -> list[Timing]:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_time_calls, cache, works).result()
+        timed = pool.submit(_time_calls, cache, works).result()
+    for work, (_, result) in zip(works, timed, strict=True):
+        work.checker(work.sets(1)[0])(result)
+    return [Timing(seconds) for seconds, _ in timed]
 
 
 @dataclass(frozen=True)
-class FirstCall:
-    name: str
+class FirstCall(Case):
     work: Work
     new_batch: Work
-    library = "cupy"
+    precompiled = False
 
-    def warm_ups(self, chosen_peers: Collection[str]) -> list[Thunk]:
-        return []
+    def contenders(self) -> dict[str, Any]:
+        return dict.fromkeys(MOMENTS)
 
-    def run(self, chosen_peers: Collection[str]) -> Record:
+    def time(self, names: Collection[str], announce: Announce) -> dict[str, Timing]:
         with tempfile.TemporaryDirectory() as cache:
             cold, new_batch = _in_new_process(cache, [self.work, self.new_batch])
             (cached,) = _in_new_process(cache, [self.work])
-        return record({"cold": Timing(cold), "cached": Timing(cached), "new batch": Timing(new_batch)})
+        return dict(zip(MOMENTS, (cold, cached, new_batch), strict=True))
 
 
 def _works(batch: int) -> list[Work]:
     x = Operand((batch, 64, 27, 27))
-    memory_bound = [elementwise("lrn", x), elementwise("logsigmoid", x), loss("smooth_l1_loss", x)]
-    return [*memory_bound, Layer(x.shape, 64).work("forward")]
+    return [elementwise("lrn", x, size=5), Layer(x.shape, 64).work("forward")]
 
 
 def cases() -> Iterator[FirstCall]:

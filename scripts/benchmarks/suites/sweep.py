@@ -8,7 +8,7 @@ from functools import partial
 from ..cases import Call, Work
 from ..data import DENSE_LAYOUTS, LAYOUTS, Operand
 from ..operators import DIRECTIONS, SHORT_DTYPES, Layer, cdist, dims, elementwise, label, loss
-from .host import NumPyCall, families
+from .host import NumPyCall
 
 AWKWARD = (1, 2, 3, 7, 13, 27, 32, 55, 61, 64, 96, 127, 224, 256, 509, 2048)
 WINDOWS = (1, 2, 3, 4, 5, 5, 7, 9, 11, 16, 33, 101)
@@ -136,16 +136,19 @@ def cases(seed: int) -> Iterator[Call | NumPyCall]:
         work, words = kind()
         name = f"sweep/{seed}/{index}/{library}/{work.operator}/{words}"
         if library == "numpy":
-            yield NumPyCall(name, work, against_torch=True)
+            yield NumPyCall(name, work)
         else:
-            yield Call(name, work, ("eager",), library, facts=_facts(work))
+            yield Call(name, work, ("eager",), library=library, facts=_facts(work))
 
     # The smaller size already outgrows the cache and fills the GPU, so that nothing else flatters it.
     for scale in (1, 10):
-        layer = Layer((32 * scale, 64, 56, 56), 64)
+        x, layer = Operand((64 * scale, 96, 55, 55)), Layer((32 * scale, 64, 56, 56), 64)
         works = [
-            *families(Operand((64 * scale, 96, 55, 55))),
+            *(elementwise(operator, x, size=5) for operator in ("lrn", "lrn_grad")),
+            *(elementwise(operator, x) for operator in ("logsigmoid", "logsigmoid_grad")),
+            *(loss(operator, x) for operator in ("smooth_l1_loss", "smooth_l1_loss_grad")),
             *(layer.work(direction) for direction in DIRECTIONS),
             *(cdist(name, Operand((2048 * scale, 256)), 4096) for name in ("l1_cdist", "l1_cdist_grad")),
         ]
-        yield from (Call(f"scaling/{work.operator}/{scale}x", work, limit=False) for work in works)
+        for work in works:
+            yield Call(f"scaling/{work.operator}/{scale}x", work, limit=False, keeps_memory=True)
