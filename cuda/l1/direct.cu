@@ -1,82 +1,124 @@
 // The problem of l1/problem.cuh with no shared memory, for when little is shared: depthwise layers, few
-// rows, tiny arrays. A thread takes one strip of one output; the planner lays strips along a slow axis and
-// neighbouring threads along the fastest. Where that is the channels, a TEAM of lanes divides them.
-#include "l1/problem.cuh"
+// rows, tiny arrays. A task is one strip of one output. The planner lays strips along a slow axis, and
+// neighbouring tasks along the fastest, so that their loads coalesce.
 #include "common/reduce.cuh"
+#include "l1/arithmetic.cuh"
+#include "l1/epilogues.cuh"
+#include "l1/problem.cuh"
+#include "l1/strip.cuh"
 
 constexpr int THREADS = 128;
-enum { Y, STRIP, X_PHASE, OUTPUT, IMAGE, SPLIT };
 
-// ONE_TAP: on both axes, so the loop over channels is the only one, and can keep several loads in flight.
-// Asking for few resident blocks gives them registers; the compiler would otherwise load one after another.
-template <class Term, Direction DIRECTION, class C, class S, bool ONE_TAP, int TEAM, class Source,
-          class Weight, class Extra, class Out>
-__global__ void __launch_bounds__(THREADS, ONE_TAP ? 4 : 0)
-    adder_direct(const Problem p, Out* __restrict__ out, const Source* __restrict__ source,
-                 const Weight* __restrict__ weight, const Extra* __restrict__ extra) {
-    const int wanted = blockIdx.x * (THREADS / TEAM) + threadIdx.x / TEAM, member = threadIdx.x % TEAM;
-    const int task = least(wanted, p.strips - 1);  // spare threads must still reach the shuffles
-    const int image = p.digits[IMAGE].of(task), output = p.digits[OUTPUT].of(task),
-              out_y = p.digits[Y].of(task);
-    const int split = ONE_TAP ? p.digits[SPLIT].of(task) : 0;
-    const int y_place = DIRECTION == PHASED ? p.y.strides.quotient(out_y) : out_y;
-    const int x_place = p.digits[STRIP].of(task) * S::PLACES;
-    const Walk y = walk<DIRECTION>(p.y, out_y - y_place * p.y.stride);
-    const Walk x = walk<DIRECTION>(p.x, p.digits[X_PHASE].of(task));
-    const int places = wanted == task ? greatest(x.count - x_place, 0) : 0;
+template <class Strip_, Direction DIRECTION_, bool ONE_TAP_, int TASK_THREADS_, int UNROLL_>
+struct DirectPolicy {
+    using Strip = Strip_;
+    static constexpr Direction DIRECTION = DIRECTION_;
+    static constexpr bool ONE_TAP = ONE_TAP_;           // on both axes, so the only loop is over channels
+    static constexpr int TASK_THREADS = TASK_THREADS_;  // divide a task's channels, where those are innermost
+    static constexpr int UNROLL = UNROLL_;  // with one tap, the channels whose loads are in flight
+};
 
-    const auto own = [&](const Strides& strides) {
-        return p.group_offset(strides, task) + output * strides.output +
-               strides.of_pixel(image, out_y, x.first + x_place * x.step);
-    };
-    C sums[S::PLACES] = {}, anchors[S::PLACES] = {}, bias = 0;
-    if constexpr (Term::ANCHOR) read_strip(anchors, extra + own(p.extra), x.step * p.extra.x, 0, 1, places);
-    else if (extra && split == 0) bias = convert<C>(extra[own(p.extra)]);
+// Of tasks, whose number is in `strips`.
+struct Grid {
+    Coordinate image, output, split, strip, x_phase, y;
+};
 
-    source += p.group_offset(p.source, task) + image * p.source.image;
-    weight += p.group_offset(p.weight, task) + output * p.weight.output;
-    const auto add_chunk = [&](int channel, int y_tap, int x_tap, bool exists) {
-        const int at_y = y.origin + y_place * y.advance + y_tap * y.spacing;
-        const int at_x = x.origin + x_place * x.advance + x_tap * x.spacing;
+template <class Policy, class Arithmetic, class Arrays> struct Task {
+    using S = typename Policy::Strip;
+    using Operand = typename Arithmetic::Operand;
+    static constexpr int STEP = Policy::TASK_THREADS;
+    const Problem<Grid>& p;
+    const typename Arrays::Source::Type* source;
+    const typename Arrays::Weight::Type* weight;
+
+    const int unclamped = blockIdx.x * (THREADS / STEP) + threadIdx.x / STEP, member = threadIdx.x % STEP;
+    const int index = least(unclamped, p.strips - 1);  // spare threads must still reach the shuffles
+    const int image = p.grid.image.of(index), output = p.grid.output.of(index), out_y = p.grid.y.of(index);
+    const int split = Policy::ONE_TAP ? p.grid.split.of(index) : 0;
+    // Where the strip starts, counted in the results of its phase, and how many of them it has.
+    const int row = Policy::DIRECTION == PHASED ? p.y.by_stride.quotient(out_y) : out_y;
+    const int column = p.grid.strip.of(index) * S::LENGTH;
+    const Phase y = phase_of<Policy::DIRECTION>(p.y, out_y - row * p.y.stride);
+    const Phase x = phase_of<Policy::DIRECTION>(p.x, p.grid.x_phase.of(index));
+    const int count = unclamped == index ? greatest(x.count - column, 0) : 0;
+
+    typename Arithmetic::Accumulator sums[S::LENGTH] = {};
+    Operand anchors[S::LENGTH] = {};
+
+    // Of the strip, in an array of the result's shape.
+    INLINE Offset offset(const Strides& strides) const {
+        return p.group_offset(strides, index) + output * strides.output +
+               strides.of_pixel(image, out_y, x.first + column * x.step);
+    }
+
+    INLINE void add_chunk(int channel, int y_tap, int x_tap, bool exists) {
+        const int at_y = y.origin + row * y.advance + y_tap * y.spacing;
+        const int at_x = x.origin + column * x.advance + x_tap * x.spacing;
         const Offset tap = p.weight.of_pixel(0, y.tap + y_tap * y.tap_step, x.tap + x_tap * x.tap_step);
-        C slots[S::SLOTS], weights[S::TAPS];
-        read_strip(slots, source + (channel * p.source.channel + p.source.of_pixel(0, at_y, at_x)),
-                   p.sample * p.source.x, at_x, p.sample, exists && unsigned(at_y) < y.extent ? x.extent : 0);
+        const int taps = S::RAGGED ? x.taps - x_tap : S::TAPS;
+        Operand fragment[S::INPUTS], weights[S::TAPS];
+        read_strip(fragment, source + (channel * p.source.channel + p.source.of_pixel(0, at_y, at_x)),
+                   p.source_step * p.source.x, at_x, p.source_step,
+                   exists && unsigned(at_y) < y.extent ? x.extent : 0);
         read_strip(weights, weight + (channel * p.weight.channel + tap), x.tap_step * p.weight.x, 0, 1,
-                   !exists     ? 0
-                   : S::RAGGED ? x.taps - x_tap
-                               : S::TAPS);
+                   exists ? taps : 0);
 #pragma unroll
         for (int u = 0; u < S::TAPS; ++u)
-            if (!S::RAGGED || x_tap + u < x.taps) add_tap<Term, S>(sums, slots, u, weights[u], anchors);
-    };
+            if (!S::RAGGED || x_tap + u < x.taps)
+                S::template add_tap<Arithmetic>(sums, fragment, u, weights[u], anchors);
+    }
 
-    if constexpr (ONE_TAP) {
-        constexpr int UNROLL = least(8, 32 / S::PLACES);
-        const int share = p.digits[SPLIT].share(p.channels), begin = split * share;
-        const int end = y.taps && x.taps ? begin + least(share, p.channels - begin) : 0;
-        int channel = begin + member;
-#pragma unroll 1
-        for (; channel + (UNROLL - 1) * TEAM < end; channel += UNROLL * TEAM)
-#pragma unroll
-            for (int i = 0; i < UNROLL; ++i) add_chunk(channel + i * TEAM, 0, 0, true);
-        // The rest load together too. Zeros add nothing.
-        if (channel < end) {
-#pragma unroll
-            for (int i = 0; i < UNROLL - 1; ++i)
-                add_chunk(channel + i * TEAM, 0, 0, channel + i * TEAM < end);
-        }
-    } else {
-        for (int channel = member; channel < p.channels; channel += TEAM)
+    INLINE void add_windows() {
+        for (int channel = member; channel < p.channels; channel += STEP)
             for (int x_tap = 0; x_tap < x.taps; x_tap += S::TAPS)
 #pragma unroll 1
                 for (int y_tap = 0; y_tap < y.taps; ++y_tap) add_chunk(channel, y_tap, x_tap, true);
     }
 
-    out += own(p.out) + split * p.split_stride;
+    INLINE void add_channels() {
+        constexpr int UNROLL = Policy::UNROLL;
+        const int share = p.grid.split.share(p.channels), begin = split * share;
+        const int end = y.taps && x.taps ? begin + least(share, p.channels - begin) : 0;
+        int channel = begin + member;
+#pragma unroll 1
+        for (; channel + (UNROLL - 1) * STEP < end; channel += UNROLL * STEP)
 #pragma unroll
-    for (int m = 0; m < S::PLACES; ++m) {
-        const C result = bias + Term::SIGN * warp_sum(sums[m], 1, TEAM);
-        write_if(member == 0 && m < places, out + m * x.step * p.out.x, result);
+            for (int i = 0; i < UNROLL; ++i) add_chunk(channel + i * STEP, 0, 0, true);
+        // The rest load together too. Zeros add nothing.
+        if (channel < end) {
+#pragma unroll
+            for (int i = 0; i < UNROLL - 1; ++i)
+                add_chunk(channel + i * STEP, 0, 0, channel + i * STEP < end);
+        }
+    }
+};
+
+// With one tap, asking for few resident blocks frees registers; the compiler would otherwise save them by
+// loading one channel after another.
+template <class Policy, class Arithmetic, class Epilogue, class Arrays, class... More>
+__global__ void __launch_bounds__(THREADS, Policy::ONE_TAP ? 4 : 0)
+    l1_direct(const Problem<Grid> p, typename Arrays::Out::Type* __restrict__ out,
+              const typename Arrays::Source::Type* __restrict__ source,
+              const typename Arrays::Weight::Type* __restrict__ weight,
+              const typename Arrays::Extra::Type* __restrict__ extra, const More*... more) {
+    const Epilogue epilogue(more...);
+    if (!epilogue.wanted()) return;
+    Task<Policy, Arithmetic, Arrays> task{p, source, weight};
+    if constexpr (Arithmetic::ANCHORED)
+        read_strip(task.anchors, extra + task.offset(p.extra), task.x.step * p.extra.x, 0, 1, task.count);
+    const auto finish = epilogue.template for_strip<typename Arithmetic::Accumulator>(
+        extra,
+        {true, task.split, task.offset(p.extra), task.offset(p.out), task.x.step * p.out.x, task.count});
+    task.source += p.group_offset(p.source, task.index) + task.image * p.source.image;
+    task.weight += p.group_offset(p.weight, task.index) + task.output * p.weight.output;
+
+    if constexpr (Policy::ONE_TAP) task.add_channels();
+    else task.add_windows();
+
+    out += task.offset(p.out) + task.split * p.split_stride;
+#pragma unroll
+    for (int m = 0; m < Policy::Strip::LENGTH; ++m) {
+        const auto result = finish(warp_sum(task.sums[m], 1, Policy::TASK_THREADS), m);
+        write_if(task.member == 0 && m < task.count, out + m * task.x.step * p.out.x, result);
     }
 }

@@ -1,4 +1,4 @@
-// The last steps of a sum that blocks have shared: adding their dense partial results, and rescaling by eta.
+// The last steps of split-K: adding the blocks' dense partial results, and rescaling by eta.
 #include "common/reduce.cuh"
 
 constexpr int THREADS = 256;
@@ -6,14 +6,14 @@ constexpr int THREADS = 256;
 struct alignas(8) Partials {
     int64 size;  // of each, in packs
     int count;
-    int teams;  // the threads that share an element; a power of two
+    int pack_threads;  // that divide a pack's partial results among them; a power of two
 };
 
 // `out` may be the first partial result. With `squares`, each block writes the sum of its squared totals.
 template <class C, class Out, int V>
 __global__ void __launch_bounds__(THREADS)
     add_partials(const Partials p, Out* out, const C* partials, double* squares) {
-    const int width = THREADS / p.teams, team = threadIdx.x / width;
+    const int width = THREADS / p.pack_threads, part = threadIdx.x / width;
     C* shared = shared_memory<C>();
     double square = 0;
     for (int64 first = int64(blockIdx.x) * width; first < p.size; first += int64(gridDim.x) * width) {
@@ -26,7 +26,7 @@ __global__ void __launch_bounds__(THREADS)
         };
         if (pack < p.size) {
 #pragma unroll 4
-            for (int i = team; i < p.count; i += p.teams) add(partials + (i * p.size + pack) * V);
+            for (int i = part; i < p.count; i += p.pack_threads) add(partials + (i * p.size + pack) * V);
         }
         for (int half = THREADS / 2; half >= width; half /= 2) {
             if (threadIdx.x >= half && threadIdx.x < 2 * half)
@@ -34,11 +34,11 @@ __global__ void __launch_bounds__(THREADS)
             __syncthreads();
             if (threadIdx.x < half) add(shared + (threadIdx.x + half) * V);
         }
-        if (team == 0 && pack < p.size) {
+        if (part == 0 && pack < p.size) {
             Pack<Out, V>::of(sum).store(out + pack * V);
             for (int v = 0; squares && v < V; ++v) square += double(sum[v]) * sum[v];
         }
-        if (p.teams > 1) __syncthreads();
+        if (p.pack_threads > 1) __syncthreads();
     }
     if (squares) {
         square = block_sum(square, shared_memory<double>());

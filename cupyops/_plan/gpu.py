@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from cupyops._plan.integers import round_up
+from cupyops._plan.tuning import TUNINGS, Tuning
 
 WARP = 32
 RESERVED_BYTES = 1024  # of shared memory, for each block
@@ -15,12 +16,20 @@ class Gpu(NamedTuple):
     shared_per_multiprocessor: int
 
     @property
+    def tuning(self) -> Tuning:
+        return TUNINGS[max(listed for listed in TUNINGS if listed <= self.architecture)]
+
+    def most_blocks(self, threads: int) -> int:
+        """Of this many threads, on the whole GPU at once."""
+        return self.tuning.multiprocessor_threads // threads * self.multiprocessors
+
+    @property
     def staging_bytes(self) -> int:
         """The shared memory that a multiprocessor's blocks should take.
 
         Copies in flight wait in the L1 cache, which is what shared memory leaves; with too little they stall.
         """
-        return self.shared_per_multiprocessor - (32 * 1024 if self.shared_per_multiprocessor > 2**17 else 0)
+        return self.shared_per_multiprocessor - self.tuning.l1_reserve_bytes
 
     def resident(self, shared: int, most: int) -> int:
         """The blocks that fit in `staging_bytes`, where registers allow `most`."""

@@ -1,13 +1,14 @@
 """The bytes of a kernel's parameters."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from cupyops import _dtypes
 
-# A struct is written as a list of fields, each a format of the `struct` module and its values.
-Field = tuple[str, Sequence[Any]]
+Field = tuple[str, Sequence[Any]]  # a format of the `struct` module, and its values
+Struct = dict[str, "Member"]
+Member = Field | Struct | list[Struct]
 
 
 def ints(*values: int, wide: bool = False) -> Field:
@@ -32,7 +33,20 @@ def divisors(*values: int, wide: bool = False) -> Field:
     return "Q" if wide else "I", words
 
 
-def pack(*fields: Field) -> bytes:
-    """The bytes of a C struct that is aligned to 8."""
+def flatten(member: Member, path: str = "") -> Iterator[tuple[str, Field]]:
+    """The fields in order, each with its name as C++ would reach it, such as `.groups[0].extent`."""
+    if isinstance(member, tuple):
+        yield path, member
+    elif isinstance(member, list):
+        for index, item in enumerate(member):
+            yield from flatten(item, f"{path}[{index}]")
+    else:
+        for name, inner in member.items():
+            yield from flatten(inner, f"{path}.{name}")
+
+
+def pack(*members: Member) -> bytes:
+    """The bytes of a C struct that is aligned to 8. Tests compare the members' names and offsets with C++."""
+    fields = [field for member in members for _, field in flatten(member)]
     layout = "".join(f"{len(values)}{code}" for code, values in fields)
     return struct.pack(f"{layout}0q", *(value for _, values in fields for value in values))

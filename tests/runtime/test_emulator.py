@@ -50,8 +50,8 @@ def test_a_missing_barrier_or_wait_reads_nan():
 @pytest.mark.parametrize("backend", ["emulator"], indirect=True)
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_64_bit_offsets(backend, monkeypatch, name):
-    for module in ("pointwise", "lrn.problem", "adder.problem"):
-        monkeypatch.setattr(f"cupyops._ops.{module}.NARROW_OFFSET", 0)
+    for module in ("pointwise", "lrn.problem", "l1.problem"):
+        monkeypatch.setattr(f"cupyops._kernels.{module}.NARROW_OFFSET", 0)
     arguments = example(name)
     if "x" in arguments:
         arguments["x"] = arguments["x"][::-1]

@@ -1,4 +1,4 @@
-"""Plans for cuda/l1/direct.cu."""
+"""Plans for cuda/l1/direct.cu: the legal ways to lay out its tasks, and what each costs."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -7,67 +7,71 @@ from typing import NamedTuple
 
 from cupyops import _dtypes
 from cupyops._arrays import Array
-from cupyops._kernels.l1.panels import LOAD_CYCLES, THREADS
+from cupyops._kernels.l1.formulas import Formula
+from cupyops._kernels.l1.parameters import GROUPS, coordinates, parameters
 from cupyops._kernels.l1.partials import split_choices, split_cycles
-from cupyops._kernels.l1.problem import (
-    EXTRA,
-    GROUPS,
-    MAX_EXTENT,
-    OUT,
-    SOURCE,
-    WEIGHT,
-    Axis,
-    Problem,
-    Strip,
-    Term,
-    number,
-)
+from cupyops._kernels.l1.problem import EXTRA, MAX_EXTENT, OUT, SOURCE, WEIGHT, Axis, Problem
+from cupyops._kernels.l1.strips import Strip, widest_strip
 from cupyops._plan.gpu import WARP, Gpu
 from cupyops._plan.integers import ceil_div
 from cupyops._plan.launches import Kernel, Planner, template
 
-PLACES = (8, 7, 14, 16)
-ONE_TAP_PLACES = (1, 2, 4, 8, 16)
-SETUP_INSTRUCTIONS = 250
-RESIDENT_BLOCKS = 12
+THREADS = 128
+LENGTHS = (8, 7, 14, 16)  # of a strip
+ONE_TAP_LENGTHS = (1, 2, 4, 8, 16)
+TASK_THREADS = (1, 8, WARP)
 LINE_BYTES = 128
 
 
-class Direct(NamedTuple):
-    problem: Problem
-    term: Term
+class DirectPolicy(NamedTuple):
+    """As in cuda/l1/direct.cu."""
+
     strip: Strip
-    team: int
-    leader: int  # the array whose memory order threads follow
+    direction: str
+    one_tap: bool
+    task_threads: int
+    unroll: int
+
+    @property
+    def name(self) -> str:
+        return template("DirectPolicy", self.strip.name, *self[1:])
+
+
+class Direct(NamedTuple):
+    """One way to launch the kernel."""
+
+    problem: Problem
+    formula: Formula
+    policy: DirectPolicy
+    leader: int  # the array whose memory order the tasks follow
     splits: int = 1
 
     @property
     def axes(self) -> dict[str, Axis]:
-        """From fastest to slowest, with the strides from one thread to the next."""
-        p = self.problem
+        """From fastest to slowest, with the strides from one task to the next."""
+        p, length = self.problem, self.policy.strip.length
 
-        def along(extent: int, strides: tuple[int, ...], places: int = 1) -> Axis:
-            return Axis(
-                extent, tuple(0 if which == WEIGHT else s * places for which, s in enumerate(strides))
-            )
+        def along(extent: int, strides: tuple[int, ...], step: int = 1) -> Axis:
+            return Axis(extent, tuple(0 if which == WEIGHT else s * step for which, s in enumerate(strides)))
 
         axes = {
             "y": along(p.extent(p.y), p.y.strides),
-            "x phase": along(p.phases(p.x), p.x.strides),
-            "strip": along(ceil_div(p.places(p.x), self.strip.places), p.x.strides, self.strip.places),
+            "x_phase": along(p.phases(p.x), p.x.strides),
+            "strip": along(ceil_div(p.phase_extent(p.x), length), p.x.strides, length),
             "output": p.outputs,
             "image": p.images,
             **dict(zip(GROUPS, p.groups, strict=True)),
         }
         return dict(sorted(axes.items(), key=lambda item: abs(item[1].strides[self.leader]) or math.inf))
 
-    def grid(self) -> tuple[dict[str, tuple[int, int]], int]:
-        return number({name: axis.extent for name, axis in self.axes.items()} | {"split": self.splits})
+    @property
+    def grid(self) -> dict[str, int]:
+        return {name: axis.extent for name, axis in self.axes.items()} | {"split": self.splits}
 
-    def access_costs(self) -> list[float]:
-        """For each array, in instructions: four issue while the L1 cache looks up a line."""
+    def cache_lines(self) -> list[int]:
+        """That one access of a warp touches, in each array."""
         p, lanes, spread = self.problem, WARP, []
-        for axis in (p.channels._replace(extent=self.team), *self.axes.values()):
+        for axis in (p.channels._replace(extent=self.policy.task_threads), *self.axes.values()):
             if lanes > 1 and axis.extent > 1:
                 spread.append(axis._replace(extent=min(lanes, axis.extent)))
                 lanes = ceil_div(lanes, axis.extent)
@@ -76,56 +80,66 @@ class Direct(NamedTuple):
             itemsize = _dtypes.ITEMSIZE[p.dtype_of(which)]
             steps = [(axis.extent, abs(axis.strides[which]) * itemsize) for axis in spread]
             span = itemsize + sum((count - 1) * step for count, step in steps if step < LINE_BYTES)
-            return math.prod(count for count, step in steps if step >= LINE_BYTES) * ceil_div(
-                span, LINE_BYTES
-            )
+            runs = math.prod(count for count, step in steps if step >= LINE_BYTES)
+            return runs * ceil_div(span, LINE_BYTES)
 
-        return [max(5, 4 * lines(which)) for which in range(4)]
+        return [lines(which) for which in range(len(p.arrays))]
+
+    def instructions(self, gpu: Gpu) -> tuple[float, float]:
+        """A thread's: outside its loop, and for one channel at one chunk of taps."""
+        strip, tuning = self.policy.strip, gpu.tuning.direct
+        access = [max(tuning.access, tuning.line * lines) for lines in self.cache_lines()]
+        shuffles = tuning.shuffle * math.log2(self.policy.task_threads)
+        each_result = access[OUT] + access[EXTRA] * self.formula.anchored + shuffles
+        loads = strip.inputs * access[SOURCE] + strip.taps * access[WEIGHT]
+        terms = strip.length * strip.taps * self.formula.term_instructions(gpu)
+        return tuning.setup + strip.length * each_result, loads + terms + (
+            0 if self.policy.one_tap else tuning.chunk
+        )
 
     def launch(self, planner: Planner, out: Array) -> None:
-        p, (digits, tasks) = self.problem, self.grid()
-        types = [*map(p.dtype_of, range(OUT)), out.dtype]
-        name = template(
-            "adder_direct",
-            self.term.name,
-            p.direction,
-            p.dtype,
-            self.strip.name,
-            p.one_tap,
-            self.team,
-            *types,
+        p, tasks = self.problem.writing(out), math.prod(self.grid.values())
+        kernel = Kernel(
+            "l1/direct.cu",
+            self.formula.kernel_name("l1_direct", self.policy.name, p.dtype, p.types()),
+            p.wide,
         )
-        order = (*GROUPS, "y", "strip", "x phase", "output", "image", "split")
-        parameters = p.parameters(self.strip, [digits[key] for key in order], tasks)
-        blocks = ceil_div(tasks * self.team, THREADS)
-        planner.launch(Kernel("l1/direct.cu", name, p.wide), blocks, THREADS, 0, parameters, out, *p.inputs)
+        struct = parameters(p, self.policy.strip, tasks, coordinates(self.grid))
+        blocks = ceil_div(tasks * self.policy.task_threads, THREADS)
+        planner.launch(kernel, blocks, THREADS, 0, struct, out, *p.inputs, *self.formula.more)
 
 
-def timed_direct(gpu: Gpu, p: Problem, term: Term) -> Iterator[tuple[float, Direct]]:
-    """Each way to launch, with an estimate of its cycles."""
-    teams = [team for team in (1, 8, WARP) if team == 1 or (p.one_tap and p.channels.extent >= team)]
-    lengths: Sequence[int] = [n for n in ONE_TAP_PLACES if n < 2 * p.places(p.x)] if p.one_tap else PLACES
-    lengths = [n for n in lengths if p.strip(n).taps == p.strip(min(lengths)).taps]  # not at the cost of taps
-    largest = max((OUT, SOURCE, WEIGHT), key=lambda which: (p.arrays[which] or p.out).size)
-    for places, team, leader in product(lengths, teams, dict.fromkeys((OUT, largest))):
-        if team > 1 and places > 8:  # its registers would leave too few loads in flight
-            continue
-        direct = Direct(p, term, p.strip(places), team, leader)
-        strip, threads, cost = direct.strip, direct.grid()[1] * team, direct.access_costs()
-        steps = ceil_div(p.channels.extent, team) * p.taps(p.y) * ceil_div(p.taps(p.x), strip.taps)
-        loads = strip.slots * cost[SOURCE] + strip.taps * cost[WEIGHT]
-        step = (0 if p.one_tap else 30) + loads + strip.places * strip.taps * term.instructions
-        each_place = cost[OUT] + cost[EXTRA] * term.anchored + 2 * (team.bit_length() - 1)
-        in_flight = min(8, 32 // strip.places) if p.one_tap else 1
-        slots = RESIDENT_BLOCKS * gpu.multiprocessors
-        for splits in (
-            split_choices(p, steps // in_flight, ceil_div(threads, THREADS), slots) if p.one_tap else [1]
-        ):
-            share, blocks = ceil_div(steps, splits), ceil_div(threads * splits, THREADS)
-            instructions = SETUP_INSTRUCTIONS + strip.places * each_place + share * step
-            waiting = ceil_div(blocks, slots) * (
-                (ceil_div(share, in_flight) + 1) * LOAD_CYCLES + instructions
+def _policies(gpu: Gpu, p: Problem) -> Iterator[DirectPolicy]:
+    tuning = gpu.tuning.direct
+    lengths: Sequence[int] = (
+        [n for n in ONE_TAP_LENGTHS if n < 2 * p.phase_extent(p.x)] if p.one_tap else LENGTHS
+    )
+    strips = [widest_strip(p, length) for length in lengths]
+    for strip, threads in product(strips, TASK_THREADS):
+        divisible = p.one_tap and p.channels.extent >= threads and strip.length <= tuning.most_shared_length
+        if strip.taps == min(strips).taps and (threads == 1 or divisible):  # never longer at the cost of taps
+            unroll = (
+                min(tuning.channels_in_flight, tuning.loads_in_flight // strip.length) if p.one_tap else 1
             )
+            yield DirectPolicy(strip, p.direction, p.one_tap, threads, unroll)
+
+
+def direct_estimates(gpu: Gpu, p: Problem, formula: Formula) -> Iterator[tuple[float, Direct]]:
+    """Each way to launch, with its cycles."""
+    resident = gpu.tuning.direct.resident_blocks
+    largest = max((OUT, SOURCE, WEIGHT), key=lambda which: (p.arrays[which] or p.out).size)
+    for policy, leader in product(_policies(gpu, p), dict.fromkeys((OUT, largest))):
+        direct = Direct(p, formula, policy, leader)
+        tasks, (fixed, each_step) = math.prod(direct.grid.values()), direct.instructions(gpu)
+        threads, chunks = tasks * policy.task_threads, p.taps(p.y) * ceil_div(p.taps(p.x), policy.strip.taps)
+        steps = ceil_div(p.channels.extent, policy.task_threads) * chunks
+        stages = steps // policy.unroll if p.one_tap else 1  # only the loop over channels can be split
+        for splits in split_choices(gpu, p.partial_bytes, stages, ceil_div(threads, THREADS), resident):
+            share, blocks = ceil_div(steps, splits), ceil_div(threads * splits, THREADS)
+            instructions = fixed + share * each_step
+            latency = (ceil_div(share, policy.unroll) + 1) * gpu.tuning.load_cycles + instructions
+            waiting = ceil_div(blocks, resident * gpu.multiprocessors) * latency
             issuing = ceil_div(blocks, gpu.multiprocessors) * instructions
-            if threads * splits // team <= MAX_EXTENT:
-                yield max(issuing, waiting) + split_cycles(p, splits), direct._replace(splits=splits)
+            if tasks * splits <= MAX_EXTENT:
+                cycles = max(issuing, waiting) + split_cycles(gpu, p.partial_bytes, splits)
+                yield cycles, direct._replace(splits=splits)

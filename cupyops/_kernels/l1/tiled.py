@@ -1,212 +1,264 @@
-"""Plans for cuda/l1/tiled.cu."""
+"""Plans for cuda/l1/tiled.cu: the legal tiles of a problem, and what each costs."""
 
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from cupyops._arrays import Array
-from cupyops._kernels.l1 import panels
-from cupyops._kernels.l1.panels import THREADS
+from cupyops._kernels.l1.costs import grid_cycles
+from cupyops._kernels.l1.formulas import Formula
+from cupyops._kernels.l1.loaders import THREADS, row_pitch, tile_size
+from cupyops._kernels.l1.parameters import coordinates, group_extents, parameters
 from cupyops._kernels.l1.partials import split_choices, split_cycles
-from cupyops._kernels.l1.problem import (
-    EXTRA,
-    GROUPS,
-    MAX_EXTENT,
-    OUT,
-    PACK,
-    SOURCE,
-    WEIGHT,
-    Problem,
-    Strip,
-    Term,
-    group_extents,
-    number,
-)
+from cupyops._kernels.l1.problem import EXTRA, MAX_EXTENT, OUT, PACK, SOURCE, WEIGHT, Problem
+from cupyops._kernels.l1.strips import Strip, widest_strip, with_both_phases
 from cupyops._plan.gpu import RESERVED_BYTES, Gpu
 from cupyops._plan.integers import ceil_div, next_power_of_two, round_up
 from cupyops._plan.launches import Kernel, Planner, template
+from cupyops._plan.structs import divisors, ints
 
-PLACES = (8, 7, 4)  # 7 divides the rows of ImageNet networks
-MAX_ROWS = 16
-SCATTERED = 16  # times as dear as a coalesced access
-TURN_INSTRUCTIONS = 1000  # that a block must have, for the next to wait its turn
-BUSY = (0.85, 0.97, 1.0, 1.0)
+LENGTHS = (8, 7, 4)  # of a strip; 7 divides the rows of ImageNet networks
+ORIGIN_BYTES = 16
+
+
+class TilePolicy(NamedTuple):
+    """As in cuda/l1/tile.cuh."""
+
+    strip: Strip
+    direction: str
+    thread_outputs: int
+    strip_threads: int
+    stage_channels: int
+    unroll: int
+    result_pack: int
+    full: bool
+    resident_blocks: int
+
+    @property
+    def name(self) -> str:
+        return template("TilePolicy", self.strip.name, *self[1:])
 
 
 class Tiled(NamedTuple):
+    """One way to launch the kernel."""
+
+    gpu: Gpu
     problem: Problem
-    term: Term
+    formula: Formula
     strip: Strip
-    out_width: int  # of the result's packs
-    outputs: int  # for a thread
-    lanes: int
-    rows: int
+    result_pack: int
+    thread_outputs: int
+    strip_threads: int
+    stage_channels: int
     splits: int = 1
 
     @property
     def strips(self) -> int:
-        return THREADS // self.lanes
+        return THREADS // self.strip_threads
 
     @property
-    def tile_outputs(self) -> int:
-        return round_up(self.outputs, 4) * self.lanes
+    def outputs(self) -> int:
+        return round_up(self.thread_outputs, 4) * self.strip_threads
 
     @property
-    def resident(self) -> int:
-        """The blocks that registers allow, given how many the sums and anchors take."""
-        places = self.strip.places // (self.strip.period if self.strip.taps == 1 else 1)
-        held = places * self.outputs * (1 + self.term.anchored) * self.problem.itemsize // 4
+    def resident_blocks(self) -> int:
+        """That registers allow, given how many the sums and anchors take."""
+        strip, tuning = self.strip, self.gpu.tuning.tiled
+        with_terms = strip.length // (strip.phases if strip.taps == 1 else 1)
+        held = with_terms * self.thread_outputs * (1 + self.formula.anchored) * self.problem.itemsize // 4
+        for_four, for_three = tuning.held_registers
         if self.problem.itemsize > 4:
-            return 4 if held <= 32 else 2
-        few_slots = self.phases[0] > 1 and self.strip.slots <= 8
-        return 4 if held <= (56 if few_slots else 32) else 3 if held <= 64 else 2
+            return 4 if held <= for_four else 2
+        if self.phases[0] > 1 and strip.inputs <= tuning.short_fragment_inputs:
+            for_four = tuning.phased_held_registers
+        return 4 if held <= for_four else 3 if held <= for_three else 2
 
     @property
-    def origin_bytes(self) -> int:
-        return 16 * self.strips
+    def stage_size(self) -> int:
+        weights = self.stage_channels * row_pitch(self.strip.taps * self.outputs)
+        return tile_size(self.stage_channels, self.strips, self.strip.inputs) + weights
 
-    @property
-    def stage_bytes(self) -> int:
-        weights = self.rows * panels.row_pitch(self.strip.taps * self.tile_outputs)
-        return (panels.panel_size(self.rows, self.strips, self.strip.slots) + weights) * self.problem.itemsize
-
-    @property
-    def shared(self) -> int:
-        results = panels.panel_size(self.tile_outputs, self.strips, self.strip.places)
-        return self.origin_bytes + max(2 * self.stage_bytes, results * self.problem.itemsize)
+    def shared(self, results: bool = True) -> int:
+        """The bytes of the origins and both stages, or of the results that then replace those."""
+        size = max(2 * self.stage_size, results * tile_size(self.outputs, self.strips, self.strip.length))
+        return ORIGIN_BYTES * self.strips + size * self.problem.itemsize
 
     @property
     def stages(self) -> int:
         p = self.problem
-        return ceil_div(p.channels.extent, self.rows) * p.taps(p.y) * ceil_div(p.taps(p.x), self.strip.taps)
+        chunks = p.taps(p.y) * ceil_div(p.taps(p.x), self.strip.taps)
+        return ceil_div(p.channels.extent, self.stage_channels) * chunks
 
     @property
     def phases(self) -> tuple[int, int]:
+        """Along x and y, that have blocks of their own."""
         p = self.problem
-        return (1, 1) if p.one_phase_works else (p.phases(p.x), p.phases(p.y))
+        return (1, 1) if p.only_first_phase else (p.phases(p.x), p.phases(p.y))
 
-    def grid(self) -> tuple[dict[str, tuple[int, int]], int]:
-        """Blocks that read the same source are neighbours."""
+    @property
+    def grid(self) -> dict[str, int]:
+        """Blocks that read the same source are neighbours, so that they find it in the cache."""
         p = self.problem
-        return number(
-            {
-                "output tile": ceil_div(p.outputs.extent, self.tile_outputs),
-                "strip tile": ceil_div(p.strip_count(self.strip.places), self.strips),
-                "split": self.splits,
-                **group_extents(p),
-                **dict(zip(("x phase", "y phase"), self.phases, strict=True)),
-            }
-        )
+        return {
+            "output_tile": ceil_div(p.outputs.extent, self.outputs),
+            "strip_tile": ceil_div(p.strip_count(self.strip.length), self.strips),
+            "split": self.splits,
+            **group_extents(p),
+            **dict(zip(("x_phase", "y_phase"), self.phases, strict=True)),
+        }
 
-    def row_instructions(self) -> float:
+    @property
+    def term_instructions(self) -> float:
         """A thread's, for one channel at one chunk of taps."""
-        p, strip = self.problem, self.strip
-        # With no taps to use the rest, a few rows across the channels waste most of what they fetch.
-        waste = max(1, MAX_ROWS / self.rows) ** 1.5 if p.one_tap and p.across(SOURCE, p.channels, p.x) else 1
-        waste = SCATTERED if p.scattered(SOURCE, p.channels, p.x) else waste
-        copies = 6 * waste * self.strips * strip.slots / strip.width + 12 * self.tile_outputs * strip.taps
-        reads = (strip.slots + strip.taps * self.outputs) / 4
-        terms = strip.places * self.outputs * strip.taps / strip.period
-        return terms * self.term.instructions + copies / THREADS + reads + 80 / self.rows
+        terms = self.strip.length * self.thread_outputs * self.strip.taps / self.strip.phases
+        return terms * self.formula.term_instructions(self.gpu)
+
+    @property
+    def channel_instructions(self) -> float:
+        """The same, with the channel's share of copies, reads and barriers."""
+        p, strip, tuning = self.problem, self.strip, self.gpu.tuning.tiled
+        waste = 1.0
+        if p.scattered(SOURCE, p.channels, p.x):
+            waste = tuning.scattered_factor
+        elif p.one_tap and p.rows_innermost(SOURCE, p.channels, p.x):
+            waste = max(1, tuning.most_stage_channels / self.stage_channels) ** tuning.shallow_stage_exponent
+        copies = tuning.source_copy * waste * self.strips * strip.inputs / strip.pack_width
+        copies += tuning.weight_copy * self.outputs * strip.taps
+        reads = (strip.inputs + strip.taps * self.thread_outputs) / PACK
+        return self.term_instructions + copies / THREADS + reads + tuning.stage / self.stage_channels
+
+    @property
+    def fixed_instructions(self) -> float:
+        """A thread's, before and after the main loop."""
+        p, anchored, tuning = self.problem, self.formula.anchored, self.gpu.tuning.tiled
+        store = tuning.packed_store if self.result_pack > 1 else tuning.single_store
+        if self.result_pack == 1 and p.scattered(OUT, p.outputs, p.x):
+            store *= tuning.scattered_factor
+        if self.phases[0] > 1 and not p.rows_innermost(OUT, p.outputs, p.x):
+            store *= tuning.phased_store_factor
+        each_result = self.thread_outputs * store * (1 + anchored) + tuning.anchor * anchored
+        return tuning.setup + self.strip.length * each_result
+
+    @property
+    def unroll(self) -> int:
+        tuning, instructions = self.gpu.tuning.tiled, self.term_instructions
+        if self.formula.anchored and instructions > tuning.anchored_unroll_instructions:
+            return 1
+        limit = tuning.narrow_loop_instructions if self.strip_threads < 8 else tuning.loop_instructions
+        return min(self.stage_channels, next_power_of_two(int(limit // instructions) + 1) // 2 or 1)
+
+    @property
+    def policy(self) -> TilePolicy:
+        p = self.problem
+        return TilePolicy(
+            strip=self.strip,
+            direction=p.direction,
+            thread_outputs=self.thread_outputs,
+            strip_threads=self.strip_threads,
+            stage_channels=self.stage_channels,
+            unroll=self.unroll,
+            result_pack=self.result_pack,
+            full=p.channels.extent % self.stage_channels == 0 and p.outputs.extent % self.outputs == 0,
+            resident_blocks=self.resident_blocks,
+        )
 
     def launch(self, planner: Planner, out: Array) -> None:
-        p = self.problem._replace(arrays=(*self.problem.inputs, out))
+        p, gpu, tuning = self.problem.writing(out), self.gpu, self.gpu.tuning.tiled
         if self.stages > MAX_EXTENT:
             raise ValueError("the sums are too large for one call on the GPU; split them")
-        name = template(
-            "adder_tiled",
-            self.term.name,
-            p.direction,
-            p.dtype,
-            self.strip.name,
-            self.outputs,
-            self.lanes,
-            self.rows,
-            self.out_width,
-            p.channels.extent % self.rows == 0 and p.outputs.extent % self.tile_outputs == 0,
-            self.resident,
-            p.stored(SOURCE, p.channels, p.x),
-            p.stored(WEIGHT, p.channels, p.outputs),
-            p.dtype_of(EXTRA),
-            p.stored(OUT, p.outputs, p.x),
+        types = p.types(
+            source=p.stored(SOURCE, p.channels, p.x),
+            weight=p.stored(WEIGHT, p.channels, p.outputs),
+            out=p.stored(OUT, p.outputs, p.x),
         )
-        digits, blocks = self.grid()
-        takes_turns = self.stages / self.splits * self.rows * self.row_instructions() >= TURN_INSTRUCTIONS
-        digits["turn"] = planner.gpu.multiprocessors, blocks if takes_turns else 1
-        order = (*GROUPS, "output tile", "strip tile", "split", "x phase", "y phase", "turn")
-        parameters = p.parameters(
-            self.strip, [digits[key] for key in order], p.strip_count(self.strip.places)
+        name = self.formula.kernel_name("l1_tiled", self.policy.name, p.dtype, types)
+        instructions = self.stages / self.splits * self.stage_channels * self.channel_instructions
+        struct = parameters(
+            p,
+            self.strip,
+            p.strip_count(self.strip.length),
+            coordinates(self.grid),
+            multiprocessors=divisors(gpu.multiprocessors),
+            stagger_cycles=ints(tuning.stagger_cycles if instructions >= tuning.stagger_instructions else 0),
         )
-        kernel = Kernel("l1/tiled.cu", name, p.wide)
-        shared = planner.gpu.padded(self.shared, self.resident + 1)  # a variant may need fewer registers
-        planner.launch(kernel, blocks, THREADS, shared, parameters, out, *p.inputs)
-
-
-def _strip(problem: Problem, term: Term, places: int) -> tuple[Strip, int]:
-    """And the width of the result's packs. Where both sides could have packs, both or neither do."""
-    width = math.gcd(places, PACK)
-    if width == 1 or (places == PACK and problem.taps(problem.x) > 2):  # or halos would triple the strip
-        return problem.strip(places), 1
-    arrays = (OUT, EXTRA) if term.anchored else (OUT,)
-    phased = problem.phases(problem.x) > 1
-    results = not phased and all(
-        problem.has_packs(which, problem.extent(problem.x), width=width) for which in arrays
-    )
-    strip = problem.strip(places, packed=results or phased)
-    missed = width == PACK and strip.width == 1 and strip.sample * problem.x.strides[SOURCE] == 1
-    return strip, width if results and not missed else 1
+        kernel, blocks = Kernel("l1/tiled.cu", name, p.wide), math.prod(self.grid.values())
+        shared = gpu.padded(self.shared(), self.resident_blocks + 1)  # a variant may need fewer registers
+        planner.launch(kernel, blocks, THREADS, shared, struct, out, *p.inputs, *self.formula.more)
 
 
 def _lengths(p: Problem) -> list[tuple[Problem, int]]:
-    """The places that a strip may have, each with the form of the problem that it walks."""
-    both = p.interleaved()
-    if not both.x.interleaved:
-        return [(p, places) for places in PLACES]
+    """The lengths that a strip may have, each with the form of the problem that it needs."""
+    both = with_both_phases(p)
+    if not both.x.both_phases:
+        return [(p, length) for length in LENGTHS]
     if p.itemsize > 4:
         return [(both, 8)]
-    # The source of 14 places is not in packs, so with several taps they gain nothing on the 7 of one phase.
+    # The source of 14 results is not in packs, so with several taps they gain nothing on the 7 of one phase.
     return [(both, 16), (both, 14) if p.one_tap else (p, 7), (both, 8)]
 
 
-def _tilings(gpu: Gpu, problem: Problem, term: Term) -> Iterator[Tiled]:
-    """Two tiles for each strip at most, so that a layer compiles few variants whatever its input."""
-    extent, single = problem.outputs.extent, problem.itemsize == 4
-    # Phases differ in length, and even out better over more blocks.
-    large = extent > 16 and single and (problem.direction != "PHASED" or problem.one_phase_works)
+def _strip(p: Problem, formula: Formula, length: int) -> tuple[Strip, int]:
+    """And the width of the result's packs.
+
+    A contiguous source and the result move in packs together or not at all. Choosing for each alone would
+    double the variants that a layer compiles over images of different widths.
+    """
+    width = math.gcd(length, PACK)
+    if width == 1 or (length == PACK and p.taps(p.x) > 2):  # whole packs would triple so short a fragment
+        return widest_strip(p, length), 1
+    arrays = (OUT, EXTRA) if formula.anchored else (OUT,)
+    phased = p.phases(p.x) > 1
+    results = not phased and all(p.has_packs(which, p.extent(p.x), width=width) for which in arrays)
+    strip = widest_strip(p, length, packs=results or phased)
+    unaligned = width == PACK and strip.pack_width == 1 and strip.source_step * p.x.strides[SOURCE] == 1
+    return strip, width if results and not unaligned else 1
+
+
+def _thread_outputs(gpu: Gpu, p: Problem, formula: Formula, strip: Strip) -> tuple[int, ...]:
+    # Phases differ in work, and even out better over more, smaller blocks.
+    uneven = p.direction == "PHASED" and not p.only_first_phase
+    if p.outputs.extent <= gpu.tuning.tiled.few_outputs or p.itemsize > 4 or uneven:
+        return (min(p.outputs.extent, 4),)
+    if strip.length == min(LENGTHS) * strip.phases:
+        return (8,)
+    # With one tap, blocks are short, and the two that 8 outputs allow cannot hide their waits for anchors.
+    return (4,) if formula.anchored and p.one_tap else (8, 4)
+
+
+def _tiles(gpu: Gpu, problem: Problem, formula: Formula) -> Iterator[Tiled]:
+    """Two for each strip at most, so that a layer compiles few variants whatever its input."""
+    tuning = gpu.tuning.tiled
     # Gradients with one tap have small stages, and few blocks to hide the barriers between them.
-    most_rows = MAX_ROWS * (2 if single and term.anchored and problem.one_tap else 1)
-    for p, places in _lengths(problem):
-        strip, out_width = _strip(p, term, places)
-        # With one tap, blocks are short, and two alone do not hide each other's wait for anchors.
-        short = places == 4 * strip.period
-        choices = (8,) if short else (4,) if term.anchored and p.one_tap else (8, 4)
-        for outputs in choices if large else (min(extent, 4),):
-            # More lanes share each strip where strips are dear to copy.
-            most_lanes = 8 if outputs < 8 or (strip.width == 1 and strip.slots >= strip.taps * 5) else 4
-            lanes = min(most_lanes, next_power_of_two(ceil_div(extent, outputs)))
-            rows = min(most_rows, next_power_of_two(p.channels.extent))
-            tile = Tiled(p, term, strip, out_width, outputs, lanes, rows)
-            room = min(gpu.staging_bytes // tile.resident - RESERVED_BYTES, gpu.shared_per_block)
-            while tile.rows > 1 and tile.origin_bytes + 2 * tile.stage_bytes > max(room, 40 * 1024):
-                tile = tile._replace(rows=tile.rows // 2)
+    deep = problem.itemsize == 4 and formula.anchored and problem.one_tap
+    channels = min(
+        tuning.most_stage_channels * (2 if deep else 1), next_power_of_two(problem.channels.extent)
+    )
+    for p, length in _lengths(problem):
+        strip, result_pack = _strip(p, formula, length)
+        dear_to_copy = strip.pack_width == 1 and strip.inputs >= strip.taps * tuning.dear_inputs_per_tap
+        for outputs in _thread_outputs(gpu, p, formula, strip):
+            needed = next_power_of_two(ceil_div(p.outputs.extent, outputs))
+            strip_threads = min(needed, 8 if outputs < 8 or dear_to_copy else 4)
+            tile = Tiled(gpu, p, formula, strip, result_pack, outputs, strip_threads, channels)
+            room = min(gpu.staging_bytes // tile.resident_blocks - RESERVED_BYTES, gpu.shared_per_block)
+            while tile.stage_channels > 1 and tile.shared(results=False) > max(
+                room, tuning.least_stages_bytes
+            ):
+                tile = tile._replace(stage_channels=tile.stage_channels // 2)
             yield tile
 
 
-def timed_tilings(gpu: Gpu, p: Problem, term: Term) -> Iterator[tuple[float, Tiled]]:
-    """Each way to launch, with an estimate of its cycles."""
-    for tile in _tilings(gpu, p, term):
-        blocks, stages, phases = tile.grid()[1], tile.stages, tile.phases[0] * tile.phases[1]
+def tiled_estimates(gpu: Gpu, p: Problem, formula: Formula) -> Iterator[tuple[float, Tiled]]:
+    """Each way to launch, with its cycles."""
+    tuning = gpu.tuning.tiled
+    for tile in _tiles(gpu, p, formula):
+        blocks, stages, phases = math.prod(tile.grid.values()), tile.stages, math.prod(tile.phases)
         chunks = p.y.window.taps * p.x.window.taps / phases / tile.strip.taps  # in the average phase
-        work = p.channels.extent * chunks * tile.row_instructions()
-        each_sum = 3 if tile.out_width > 1 else 7 * (SCATTERED if p.scattered(OUT, p.outputs, p.x) else 1)
-        if tile.phases[0] > 1 and not p.across(OUT, p.outputs, p.x):
-            each_sum *= 3  # each block fills a part of every sector
-        setup = 400 + tile.strip.places * tile.outputs * each_sum * (1 + term.anchored)
-        setup += 10 * tile.strip.places * term.anchored  # a long strip's anchors coalesce worse
-        resident = gpu.resident(tile.shared, tile.resident)
-        for splits in split_choices(p, stages, blocks, resident * gpu.multiprocessors):
+        fixed, looped = tile.fixed_instructions, p.channels.extent * chunks * tile.channel_instructions
+        resident = gpu.resident(tile.shared(), tile.resident_blocks)
+        for splits in split_choices(gpu, p.partial_bytes, stages, blocks, resident):
             share = ceil_div(stages, splits)
-            instructions = setup + work * share / max(stages, 1)
-            unevenness = instructions / 2 if phases > 1 else 0
-            cycles = panels.cycles(gpu, blocks * splits, resident, share, instructions, BUSY)
-            yield cycles + unevenness + split_cycles(p, splits), tile._replace(splits=splits)
+            instructions = fixed + looped * share / max(stages, 1)
+            cycles = grid_cycles(gpu, blocks * splits, resident, share, instructions, tuning.issue_shares)
+            tail = instructions * tuning.phase_tail_blocks if phases > 1 else 0
+            yield cycles + tail + split_cycles(gpu, p.partial_bytes, splits), tile._replace(splits=splits)

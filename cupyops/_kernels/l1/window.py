@@ -1,6 +1,9 @@
 """How a filter moves over an image."""
 
+import math
 from typing import NamedTuple
+
+from cupyops._plan.structs import Struct, divisors, ints
 
 
 class Window(NamedTuple):
@@ -12,3 +15,23 @@ class Window(NamedTuple):
     stride: int = 1
     dilation: int = 1
     padding: int = 0  # before the first pixel
+
+    @property
+    def tap_period(self) -> int:
+        """Between the taps that reach the same pixel."""
+        return self.stride // math.gcd(self.stride, self.dilation)
+
+    @property
+    def output_period(self) -> int:
+        """Between the outputs of those taps."""
+        return self.dilation // math.gcd(self.stride, self.dilation)
+
+
+def window_fields(window: Window) -> Struct:
+    """`Window` of cuda/l1/window.cuh."""
+    return {
+        **{name: ints(value) for name, value in window._asdict().items()},
+        "output_period": ints(window.output_period),
+        "tap_period": divisors(window.tap_period),
+        "by_stride": divisors(window.stride),
+    }

@@ -3,7 +3,8 @@
 from typing import Any, NamedTuple
 
 from cupyops._arrays import Array, Operand, Shape, compute_type, dense
-from cupyops._kernels.l1.problem import Axis, Problem, Sliding, Term, arrange
+from cupyops._kernels.l1.formulas import ADDER, ADDER_GRADIENT
+from cupyops._kernels.l1.problem import Axis, Problem, Sliding, arrange
 from cupyops._kernels.l1.products import add_products
 from cupyops._kernels.l1.sums import add_sums
 from cupyops._kernels.l1.window import Window
@@ -11,11 +12,8 @@ from cupyops._kernels.pointwise import as_array, as_layout, written_as
 from cupyops._ops.adder.settings import AdderSettings
 from cupyops._plan.launches import Planner
 
-NEGATED_DISTANCE = Term("Distance<-1>", 2, anchored=False)
-CLIPPED_PULL = Term("ClippedPull", 3, anchored=True)
 
-
-class Walked(NamedTuple):
+class Strided(NamedTuple):
     """An array, and its strides along the axes of a layer."""
 
     array: Array | None
@@ -43,32 +41,32 @@ class Layer:
         batch, channel, *spatial = (0, *array.strides)[-self.rank - 2 :]
         return channel, (batch, *spatial)
 
-    def input(self, array: Array) -> Walked:
+    def input(self, array: Array) -> Strided:
         channel, spatial = self._image_strides(array)
-        return Walked(array, channel * self.channels, 0, channel, spatial)
+        return Strided(array, channel * self.channels, 0, channel, spatial)
 
-    def output(self, array: Array) -> Walked:
+    def output(self, array: Array) -> Strided:
         channel, spatial = self._image_strides(array)
-        return Walked(array, channel * self.filters, channel, 0, spatial)
+        return Strided(array, channel * self.filters, channel, 0, spatial)
 
-    def weight(self, array: Array) -> Walked:
+    def weight(self, array: Array) -> Strided:
         filter_, channel, *taps = array.broadcast_to(array.shape).strides
-        return Walked(array, filter_ * self.filters, filter_, channel, (0, *taps))
+        return Strided(array, filter_ * self.filters, filter_, channel, (0, *taps))
 
-    def bias(self, array: Array | None) -> Walked:
-        return Walked(array, array.strides[0] * self.filters, array.strides[0]) if array else Walked(None)
+    def bias(self, array: Array | None) -> Strided:
+        return Strided(array, array.strides[0] * self.filters, array.strides[0]) if array else Strided(None)
 
-    def problem(self, dtype: str, *walked: Walked, backward: bool = False) -> Problem:
+    def problem(self, dtype: str, *strided: Strided, backward: bool = False) -> Problem:
         """From the source, the weight, the extra array and the result."""
 
         def axis(extent: int, name: str) -> Axis:
-            return Axis(extent, tuple(getattr(w, name) if extent > 1 else 0 for w in walked))
+            return Axis(extent, tuple(getattr(w, name) if extent > 1 else 0 for w in strided))
 
         filters, channels = axis(self.filters, "filter"), axis(self.channels, "channel")
         spatial = [
-            Sliding(window, tuple(w.spatial[i] for w in walked)) for i, window in enumerate(self.windows)
+            Sliding(window, tuple(w.spatial[i] for w in strided)) for i, window in enumerate(self.windows)
         ]
-        arrays: Any = tuple(w.array for w in walked)
+        arrays: Any = tuple(w.array for w in strided)
         written, summed = (channels, filters) if backward else (filters, channels)
         return arrange(arrays, dtype, [axis(self.groups, "group")], written, summed, spatial, backward)
 
@@ -81,7 +79,7 @@ def _simplified(window: Window) -> Window:
 
 
 def _batch_outermost(planner: Planner, images: Array, rank: int, dtype: str) -> Array:
-    """Lanes never run along the batch; were it the fastest axis, each load would fetch its own sector."""
+    """Threads never run along the batch; were it the fastest axis, each load would fetch its own sector."""
     moving = [axis for axis in images.order if images.shape[axis] > 1 and images.strides[axis]]
     if images.ndim == rank + 2 and moving[-1:] == [0] and any(axis > 1 for axis in moving):
         return as_layout(planner, images, dense(images.shape, dtype))
@@ -93,8 +91,8 @@ def forward(
 ) -> None:
     layer = Layer(x, weight, settings)
     with written_as(planner, out) as y:
-        walked = layer.input(x), layer.weight(weight), layer.bias(bias), layer.output(y)
-        add_sums(planner, NEGATED_DISTANCE, layer.problem(out.dtype, *walked))
+        strided = layer.input(x), layer.weight(weight), layer.bias(bias), layer.output(y)
+        add_sums(planner, ADDER, layer.problem(out.dtype, *strided))
 
 
 def grad_input(
@@ -103,8 +101,8 @@ def grad_input(
     layer, dtype = Layer(x, weight, settings), compute_type(grad_output, x, weight)
     g = as_array(planner, grad_output, layer.output_shape, dtype)
     with written_as(planner, out) as gradient:
-        walked = layer.output(g), layer.weight(weight), layer.input(x), layer.input(gradient)
-        add_sums(planner, CLIPPED_PULL, layer.problem(dtype, *walked, backward=True))
+        strided = layer.output(g), layer.weight(weight), layer.input(x), layer.input(gradient)
+        add_sums(planner, ADDER_GRADIENT, layer.problem(dtype, *strided, backward=True))
 
 
 def grad_weight(
@@ -114,5 +112,5 @@ def grad_weight(
     g = as_array(planner, grad_output, layer.output_shape, dtype)
     x, g = (_batch_outermost(planner, array, layer.rank, dtype) for array in (x, g))
     with written_as(planner, out) as gradient:
-        walked = layer.input(x), layer.weight(weight), layer.output(g), layer.weight(gradient)
-        add_products(planner, layer.problem(dtype, *walked), eta=settings.eta)
+        strided = layer.input(x), layer.weight(weight), layer.output(g), layer.weight(gradient)
+        add_products(planner, layer.problem(dtype, *strided), eta=settings.eta)

@@ -8,15 +8,13 @@ from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from cupyops._arrays import Array, Operand, Shape, compute_type, dense, like, merge_axes
-from cupyops._kernels.l1.problem import GROUP_AXES, OUT, WEIGHT, Axis, Problem, Sliding, Term, arrange
+from cupyops._kernels.l1.formulas import DISTANCE, DISTANCE_GRADIENT, Formula
+from cupyops._kernels.l1.problem import GROUP_AXES, OUT, WEIGHT, Axis, Problem, Sliding, arrange
 from cupyops._kernels.l1.sums import add_sums
 from cupyops._kernels.l1.window import Window
 from cupyops._kernels.pointwise import as_array, as_layout, written_as
 from cupyops._operator import NoSettings
 from cupyops._plan.launches import NARROW_OFFSET, Planner
-
-DISTANCE = Term("Distance<1>", 2, anchored=False)
-SIGNED_PUSH = Term("SignedPush", 4, anchored=True)
 
 
 class Side(NamedTuple):
@@ -57,10 +55,10 @@ def _forms(
     return [arrange(arrays, dtype, groups, outputs, channels, spatial)]
 
 
-def _add(planner: Planner, term: Term, forms: Sequence[Problem]) -> None:
+def _add(planner: Planner, formula: Formula, forms: Sequence[Problem]) -> None:
     if not forms:
         raise ValueError("the arrays are too large for one call on the GPU; split a leading axis")
-    add_sums(planner, term, *forms)
+    add_sums(planner, formula, *forms)
 
 
 def _matrix_strides(array: Array) -> Shape:
@@ -135,7 +133,7 @@ def gradient(planner: Planner, out: Array, grad_output: Operand, a: Array, b: Ar
         own = as_layout(planner, own, dense(own.shape, dtype, order))
         layout = dense(out.shape, out.dtype, order)
     with written_as(planner, out, layout) as result:
-        _add(planner, SIGNED_PUSH, _gradient_forms(dtype, g, other, own, result))
+        _add(planner, DISTANCE_GRADIENT, _gradient_forms(dtype, g, other, own, result))
 
 
 def _gradient_forms(dtype: str, g: Array, other: Array, own: Array, out: Array) -> list[Problem]:

@@ -1,0 +1,125 @@
+"""The thresholds and costs by which planners choose among launches: one record for each architecture.
+
+The defaults are Hopper's, measured on an H100; scripts/tune.py checks those of the L1 kernels. The other
+records come from NVIDIA's documents and from compiled code, and have not been timed. Unless a name gives
+another unit, a cost is in instructions of one thread, and so in cycles of one scheduler.
+"""
+
+from typing import NamedTuple
+
+
+class SplitTuning(NamedTuple):
+    """Split-K, and the launch that adds up its partial results."""
+
+    most_waves: int = 8  # a grid of this many is never split
+    counts: tuple[int, ...] = (2, 3, 4, 5, 6, 8)  # of splits, to try
+    wave_thirds: tuple[int, ...] = (1, 2, 3, 6, 9)  # also try the splits that fill this many thirds of a wave
+    launch_cycles: float = 4500
+    partial_cycles: float = 2  # for each split
+    l2_bytes_per_cycle: float = 2000
+    thread_partials: int = 4  # that a thread adds, before more threads take the same elements
+    filled_share: float = 0.25  # of the GPU's threads, beyond which they do not
+
+
+class TiledTuning(NamedTuple):
+    """cuda/l1/tiled.cu."""
+
+    # Which tiles are listed.
+    most_stage_channels: int = 16
+    few_outputs: int = 16  # up to which a thread takes at most 4
+    dear_inputs_per_tap: int = 5  # from which more threads share a strip that is not copied in packs
+    least_stages_bytes: int = 40 * 1024  # that two stages may take, even if fewer blocks are then resident
+    # The most registers of sums and anchors that let 4, and 3, blocks be resident without spills.
+    held_registers: tuple[int, int] = (32, 64)
+    phased_held_registers: int = 56  # for 4 blocks, in a phase whose fragments are short
+    short_fragment_inputs: int = 8
+    # An unrolled loop must stay in the instruction cache, beside the copy code; narrow tiles have more.
+    loop_instructions: int = 1600
+    narrow_loop_instructions: int = 1200
+    anchored_unroll_instructions: int = 256  # a channel's, above which an anchored loop is not unrolled
+    stagger_cycles: int = 1400  # between the starts of a multiprocessor's first blocks
+    stagger_instructions: int = 1000  # that a block must have for that to pay
+
+    # What they cost.
+    issue_shares: tuple[float, ...] = (0.85, 0.97, 1.0, 1.0)  # of cycles, with 1, 2, ... blocks resident
+    setup: float = 400
+    stage: float = 80
+    source_copy: float = 6  # for a pack
+    weight_copy: float = 12
+    packed_store: float = 3  # for a result, and again for its anchor
+    single_store: float = 7
+    anchor: float = 10  # for each of a strip's results, since a long strip's anchors coalesce worse
+    scattered_factor: float = 16  # on an access that has a sector to itself
+    phased_store_factor: float = 3  # where each phase fills a part of every sector
+    shallow_stage_exponent: float = 1.5  # a stage of few innermost channels wastes most of each line
+    phase_tail_blocks: float = 0.5  # by which phases of unequal work finish unevenly
+
+
+class DirectTuning(NamedTuple):
+    """cuda/l1/direct.cu."""
+
+    few_outputs: int = 8  # below which a tile has little to share
+    few_channels: int = 8  # likewise, with one tap
+    few_terms: int = 2**23  # done before a tile's pipeline has filled
+    channels_in_flight: int = 8  # with one tap
+    loads_in_flight: int = 32
+    most_shared_length: int = 8  # of a strip that several threads take; more leaves too few loads in flight
+    resident_blocks: int = 12
+    setup: float = 250
+    chunk: float = 30  # finding a chunk of taps
+    access: float = 5  # the least for a load or store
+    line: float = 4  # for each line that it looks up in the L1 cache
+    shuffle: float = 2
+
+
+class WeightTuning(NamedTuple):
+    """cuda/l1/weight_tiled.cu and weight_direct.cu."""
+
+    tensor_cores: bool = True  # whether three TF32 products are quicker than one float32 fma
+    most_folded_taps: int = 64
+    most_products: int = 12  # of 16 x 8, in a warp's registers
+    short_fragment_inputs: int = 16  # up to which there is room for that many
+    issue_shares: tuple[float, ...] = (0.6, 0.88, 1.0)  # of cycles, with 1, 2, ... blocks resident
+    lone_block_penalty: float = 0.6  # the same as a share of its time, for choosing a tile before the grid
+    setup: float = 300
+    product_store: float = 100  # for 16 x 8 results
+    stage: float = 150
+    mma_cycles: float = 6.5  # for one 16 x 8 x 8 product
+    copy: float = 4  # for an element
+    filter_fragment: float = 40  # reading and splitting 16 filters of g
+    channel_fragment: float = 30  # and 8 channels of x
+
+    direct_pairs: int = 16  # of filter and channel in a group, up to which a warp's tile is too empty
+    direct_blocks: int = 20  # for each multiprocessor: done before one tile without tensor cores would be
+    direct_sum_bytes: int = 128  # in a thread's registers
+    direct_thread_strips: int = 4  # that pay for a block's final sum
+    direct_resident_blocks: int = 6
+
+
+class Tuning(NamedTuple):
+    multiprocessor_threads: int = 2048
+    l1_reserve_bytes: int = 32 * 1024  # of shared memory left to the L1 cache, where copies in flight wait
+    load_cycles: float = 900  # the least that a stage takes, waiting for memory
+    block_loads: float = 5  # such waits that a block has besides its stages
+    clip_instructions: int = 1
+    split: SplitTuning = SplitTuning()
+    tiled: TiledTuning = TiledTuning()
+    direct: DirectTuning = DirectTuning()
+    weight: WeightTuning = WeightTuning()
+
+
+HOPPER = Tuning()
+A100 = Tuning(clip_instructions=3)
+# Also the workstation and inference cards of the same chips, whose TF32 is at most twice as fast as float32.
+GEFORCE = Tuning(multiprocessor_threads=1536, l1_reserve_bytes=0, weight=WeightTuning(tensor_cores=False))
+TURING = Tuning(
+    multiprocessor_threads=1024,
+    l1_reserve_bytes=0,
+    clip_instructions=3,
+    tiled=TiledTuning(least_stages_bytes=20 * 1024),  # of 64 KB, so that three blocks fit
+    direct=DirectTuning(resident_blocks=8),
+    weight=WeightTuning(tensor_cores=False, direct_resident_blocks=4),
+)
+
+# An architecture that is not listed takes the record of the one before it.
+TUNINGS = {75: TURING, 80: A100, 86: GEFORCE, 90: HOPPER, 120: GEFORCE}
