@@ -51,6 +51,7 @@ template <bool BFLOAT> INLINE unsigned round_pair(float low, float high) {
 APPROXIMATE(fast_exp2, "ex2", exp2(x))
 APPROXIMATE(fast_log2, "lg2", log2(x))
 APPROXIMATE(fast_reciprocal, "rcp", 1 / x)
+APPROXIMATE(fast_inverse_root, "rsqrt", 1 / sqrt(x))
 
 // clip(x, -1, 1), keeping NaN.
 template <class C> INLINE C clip_to_unit(C x) {
@@ -108,6 +109,86 @@ INLINE void multiply_tf32(float (&d)[4], const float (&a)[4], const float (&b)[2
     __trap();
 #else
     emulator::multiply_tf32(d, a, b);
+#endif
+}
+
+// d (16 x 8) += a (16 x 16) * b (16 x 8) in bfloat16 pairs, with the lanes of `multiply_tf32`: a pair of
+// columns of a, or of rows of b, stands where one stood there. Plans ask for it from sm_80 up.
+INLINE void multiply_bfloat16(float (&d)[4], const unsigned (&a)[4], unsigned b_first, unsigned b_second) {
+#if ARCHITECTURE >= 80
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
+        "{%0,%1,%2,%3};"
+        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_first), "r"(b_second));
+#elif ARCHITECTURE
+    __trap();
+#else
+    emulator::multiply_bfloat16(d, a, b_first, b_second);
+#endif
+}
+
+// Four 8 x 8 matrices of 16-bit values from shared memory. Lane 8 * m + i names row i of matrix m, and lane
+// 4 * i + j gets each one's [i][2j, 2j + 1], or [2j, 2j + 1][i] if TRANSPOSED.
+template <bool TRANSPOSED> INLINE void load_matrices(unsigned (&pairs)[4], const uint4* row) {
+#if ARCHITECTURE
+#define LOAD(form)                                                                       \
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0,%1,%2,%3}, [%4];" \
+                 : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])        \
+                 : "r"(unsigned(__cvta_generic_to_shared(row))))
+    if constexpr (TRANSPOSED) LOAD(".trans");
+    else LOAD("");
+#else
+    emulator::load_matrices(pairs, *row, TRANSPOSED);
+#endif
+}
+
+// sum + the absolute differences of four unsigned bytes.
+INLINE unsigned add_byte_differences(unsigned sum, unsigned a, unsigned b) {
+#if ARCHITECTURE
+    asm("vabsdiff4.u32.u32.u32.add %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+#else
+    for (int shift = 0; shift < 32; shift += 8)
+        sum += __builtin_abs(int(a >> shift & 255) - int(b >> shift & 255));
+#endif
+    return sum;
+}
+
+// The minima of two pairs of uint16.
+INLINE unsigned min_uint16_pair(unsigned a, unsigned b) {
+#if ARCHITECTURE >= 90
+    asm("min.u16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+#else
+    return ((a < b ? a : b) & 0xffff0000) | (a << 16 < b << 16 ? a : b) & 0xffff;
+#endif
+}
+
+// sum + both halves of a pair of uint16.
+INLINE unsigned add_uint16_pair(unsigned sum, unsigned pair) {
+#if ARCHITECTURE
+    return __dp2a_lo(pair, 0x0101u, sum);
+#else
+    return sum + (pair & 0xffff) + (pair >> 16);
+#endif
+}
+
+// a * b + c on pairs of float16.
+INLINE unsigned fma_float16_pair(unsigned a, unsigned b, unsigned c) {
+#if ARCHITECTURE
+    asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
+    return c;
+#else
+    return emulator::fma_float16_pair(a, b, c, false);
+#endif
+}
+
+// clip(a + b, 0, 1) on pairs of float16; NaN gives 0.
+INLINE unsigned saturated_float16_sum(unsigned a, unsigned b) {
+#if ARCHITECTURE
+    asm("add.rn.sat.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+#else
+    return emulator::fma_float16_pair(a, 0x3c003c00, b, true);
 #endif
 }
 

@@ -52,3 +52,13 @@ def _bridge(kind: type) -> Callable[..., Any]:
     else:
         name = "cuda_interface"
     return importlib.import_module(f"{__name__}.{name}").call
+
+
+def under_cuda_autocast(array: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return (
+        torch is not None
+        and isinstance(array, torch.Tensor)
+        and array.is_cuda
+        and torch.is_autocast_enabled("cuda")
+    )

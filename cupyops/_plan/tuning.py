@@ -7,6 +7,8 @@ another unit, a cost is in instructions of one thread, and so in cycles of one s
 
 from typing import NamedTuple
 
+from cupyops._plan.packed_tuning import PackedTuning
+
 
 class SplitTuning(NamedTuple):
     """Split-K, and the launch that adds up its partial results."""
@@ -106,6 +108,7 @@ class Tuning(NamedTuple):
     tiled: TiledTuning = TiledTuning()
     direct: DirectTuning = DirectTuning()
     weight: WeightTuning = WeightTuning()
+    packed: PackedTuning = PackedTuning()
 
 
 HOPPER = Tuning()

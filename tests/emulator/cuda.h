@@ -28,6 +28,9 @@ const unsigned char* exchange(const void* value, int size);
 void queue_copy(void* shared, const void* value, int size);
 void finish_copies();
 void multiply_tf32(float (&d)[4], const float (&a)[4], const float (&b)[2]);
+void multiply_bfloat16(float (&d)[4], const unsigned (&a)[4], unsigned b_first, unsigned b_second);
+void load_matrices(unsigned (&pairs)[4], uint4 row, bool transposed);
+unsigned fma_float16_pair(unsigned a, unsigned b, unsigned c, bool saturated);
 
 template <class T> void copy_async(T* shared, T value) {
     *shared = *shared;  // checks the address
@@ -49,9 +52,16 @@ void call(void (*kernel)(Parameters, Pointers...), void** arguments) {
 }
 }  // namespace emulator
 
-template <class T> T __shfl_xor_sync(unsigned, T value, int distance) {
-    return *reinterpret_cast<const T*>(emulator::exchange(&value, sizeof(T)) +
-                                       32 * (threadIdx.x % 32 ^ distance));
+template <class T> T __shfl_sync(unsigned, T value, int lane) {
+    return *reinterpret_cast<const T*>(emulator::exchange(&value, sizeof(T)) + 32 * lane);
+}
+template <class T> T __shfl_xor_sync(unsigned mask, T value, int distance) {
+    return __shfl_sync(mask, value, threadIdx.x % 32 ^ distance);
+}
+inline bool __any_sync(unsigned, bool value) {
+    const unsigned char* lanes = emulator::exchange(&value, 1);
+    for (int lane = 0; lane < 32; ++lane) value |= lanes[32 * lane];
+    return value;
 }
 
 inline uint2 make_uint2(unsigned x, unsigned y) { return {x, y}; }
@@ -68,6 +78,7 @@ inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b)
 #define BINARY(name) \
     template <class C> C name(C x, C y) { return __builtin_##name(x, y); }
 UNARY(fabs)
+UNARY(rint)
 UNARY(exp) UNARY(exp2) UNARY(log2) UNARY(sqrt) template <class C>
 C fma(C x, C y, C z) {
     return __builtin_fma(x, y, z);

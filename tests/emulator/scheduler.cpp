@@ -139,6 +139,35 @@ void emulator::multiply_tf32(float (&d)[4], const float (&a)[4], const float (&b
                     lanes[(lane % 4 * 2 + i % 2) * 4 + k % 4][4 + k / 4];
 }
 
+void emulator::multiply_bfloat16(float (&d)[4], const unsigned (&a)[4], unsigned b_first, unsigned b_second) {
+    const unsigned mine[6] = {a[0], a[1], a[2], a[3], b_first, b_second};
+    const auto lanes = reinterpret_cast<const uint16_t (*)[8][2]>(exchange(mine, sizeof mine));
+    const int lane = threadIdx.x % WARP;
+    for (int i = 0; i < 4; ++i)
+        for (int k = 0; k < 16; ++k)
+            d[i] += __uint_as_float(lanes[lane / 4 * 4 + k % 8 / 2][i / 2 + k / 8 * 2][k % 2] << 16) *
+                    __uint_as_float(lanes[(lane % 4 * 2 + i % 2) * 4 + k % 8 / 2][4 + k / 8][k % 2] << 16);
+}
+
+void emulator::load_matrices(unsigned (&pairs)[4], uint4 row, bool transposed) {
+    const auto matrices = reinterpret_cast<const uint16_t (*)[8][16]>(exchange(&row, sizeof row));
+    const int i = threadIdx.x % WARP / 4, j = threadIdx.x % 4 * 2;
+    for (int m = 0; m < 4; ++m)
+        pairs[m] = transposed ? matrices[m][j][i] | matrices[m][j + 1][i] << 16
+                              : matrices[m][i][j] | matrices[m][i][j + 1] << 16;
+}
+
+unsigned emulator::fma_float16_pair(unsigned a, unsigned b, unsigned c, bool saturated) {
+    unsigned pair = 0;
+    for (int shift : {0, 16}) {
+        const auto half = [=](unsigned word) { return double(__builtin_bit_cast(_Float16, uint16_t(word >> shift))); };
+        double value = half(a) * half(b) + half(c);
+        if (saturated) value = value > 1 ? 1 : value > 0 ? value : 0;
+        pair |= __builtin_bit_cast(uint16_t, _Float16(value)) << shift;
+    }
+    return pair;
+}
+
 // The hooks that g++'s sanitizers call; there is no sanitizer library.
 extern "C" {
 #define HOOKS(size)                                                                      \

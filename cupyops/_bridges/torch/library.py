@@ -20,7 +20,16 @@ from cupyops._bridges.torch.eager import dtype_name, run
 from cupyops._operator import OPERATORS, Operator, Settings, check_no_overlap, check_out
 
 _LIBRARY = torch.library.Library("cupyops", "DEF")
-_SCHEMA_TYPES = {int: "int", float: "float", bool: "bool", str: "str", Shape: "int[]", float | None: "float?"}
+_SCHEMA_TYPES = {
+    int: "int",
+    float: "float",
+    bool: "bool",
+    str: "str",
+    Shape: "int[]",
+    float | None: "float?",
+    int | None: "int?",
+    tuple[float, float] | None: "float[]?",
+}
 
 
 def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any = None) -> Any:

@@ -1,5 +1,6 @@
 """AdderNet's L1 convolution."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from cupyops._bridges import call
@@ -17,6 +18,8 @@ def adder_conv2d(
     groups: int = 1,
     *,
     eta: float | None = None,
+    bits: int | None = None,
+    x_range: Sequence[float] | None = None,
     out: Any = None,
 ) -> Any:
     """AdderNet's convolution: ``bias - sum |x - weight|`` over each patch.
@@ -42,6 +45,13 @@ def adder_conv2d(
         Splits the channels and the filters into this many independent layers.
     eta : float, optional
         Rescales the weight gradient under autodiff; see `adder_conv2d_grad_weight`.
+    bits : {None, 16, 2 to 8}
+        Fewer bits are faster on a GPU. None is exact, but means 16 on CUDA tensors under autocast. At 16 the
+        error stays below 0.5% of the standard deviation of a filter's outputs, and 1% of a gradient. At 2 to
+        8, `x` and `weight` are rounded to one grid of ``2**bits`` points, and the input gradient is good to
+        a few percent where `x` is not 0.
+    x_range : pair of floats, optional
+        What that grid covers, besides 0; by default the finite values of `x` in this call.
     out : array, optional
         Receives the result, whose shape and dtype it must have. It may overlap an input.
 
@@ -56,7 +66,7 @@ def adder_conv2d(
     >>> cupyops.adder_conv2d(x, weight)
     array([[[-5.5]]])
     """
-    settings = adder_settings(2, stride, padding, dilation, groups, eta)
+    settings = adder_settings(2, stride, padding, dilation, groups, eta, bits, x_range, x)
     return call(ADDER, (x, weight, bias), settings, out)
 
 
@@ -69,6 +79,8 @@ def adder_conv2d_grad_input(
     dilation: PerAxis = 1,
     groups: int = 1,
     *,
+    bits: int | None = None,
+    x_range: Sequence[float] | None = None,
     out: Any = None,
 ) -> Any:
     """AdderNet's input gradient, ``sum grad_output * clip(weight - x, -1, 1)``.
@@ -79,7 +91,7 @@ def adder_conv2d_grad_input(
     ----------
     grad_output : array or scalar
         The gradient with respect to the result of `adder_conv2d`, of that result's shape.
-    x, weight, stride, padding, dilation, groups, out
+    x, weight, stride, padding, dilation, groups, bits, x_range, out
         As for `adder_conv2d`.
 
     Returns
@@ -94,7 +106,7 @@ def adder_conv2d_grad_input(
     array([[[-0.5,  0. ],
             [ 1. , -1. ]]])
     """
-    settings = adder_settings(2, stride, padding, dilation, groups, None)
+    settings = adder_settings(2, stride, padding, dilation, groups, None, bits, x_range, x)
     return call(ADDER_GRAD_INPUT, (grad_output, x, weight), settings, out)
 
 
@@ -108,6 +120,8 @@ def adder_conv2d_grad_weight(
     groups: int = 1,
     *,
     eta: float | None = None,
+    bits: int | None = None,
+    x_range: Sequence[float] | None = None,
     out: Any = None,
 ) -> Any:
     """AdderNet's weight gradient, ``G = sum grad_output * (x - weight)``.
@@ -118,7 +132,7 @@ def adder_conv2d_grad_weight(
     ----------
     grad_output : array or scalar
         The gradient with respect to the result of `adder_conv2d`, of that result's shape.
-    x, weight, stride, padding, dilation, groups, out
+    x, weight, stride, padding, dilation, groups, bits, x_range, out
         As for `adder_conv2d`.
     eta : float, optional
         Rescales G to ``eta * sqrt(G.size) * G / max(norm(G), 1e-12)``. The published recipe uses 0.2.
@@ -135,7 +149,7 @@ def adder_conv2d_grad_weight(
     array([[[[ 0.5,  0. ],
              [-2. ,  3. ]]]])
     """
-    settings = adder_settings(2, stride, padding, dilation, groups, eta)
+    settings = adder_settings(2, stride, padding, dilation, groups, eta, bits, x_range, x)
     return call(ADDER_GRAD_WEIGHT, (grad_output, x, weight), settings, out)
 
 
@@ -149,6 +163,8 @@ def adder_conv1d(
     groups: int = 1,
     *,
     eta: float | None = None,
+    bits: int | None = None,
+    x_range: Sequence[float] | None = None,
     out: Any = None,
 ) -> Any:
     """`adder_conv2d` in one dimension, with the same parameters.
@@ -160,7 +176,7 @@ def adder_conv1d(
     >>> cupyops.adder_conv1d([[1.0, 2.0, 4.0]], [[[1.0, 3.0]]])
     array([[-1., -2.]])
     """
-    settings = adder_settings(1, stride, padding, dilation, groups, eta)
+    settings = adder_settings(1, stride, padding, dilation, groups, eta, bits, x_range, x)
     return call(ADDER, (x, weight, bias), settings, out)
 
 
@@ -173,6 +189,8 @@ def adder_conv1d_grad_input(
     dilation: PerAxis = 1,
     groups: int = 1,
     *,
+    bits: int | None = None,
+    x_range: Sequence[float] | None = None,
     out: Any = None,
 ) -> Any:
     """`adder_conv2d_grad_input` for `adder_conv1d`, with the same parameters.
@@ -182,7 +200,7 @@ def adder_conv1d_grad_input(
     >>> cupyops.adder_conv1d_grad_input(1.0, [[1.0, 2.0, 4.0]], [[[1.0, 3.0]]])
     array([[ 0.,  0., -1.]])
     """
-    settings = adder_settings(1, stride, padding, dilation, groups, None)
+    settings = adder_settings(1, stride, padding, dilation, groups, None, bits, x_range, x)
     return call(ADDER_GRAD_INPUT, (grad_output, x, weight), settings, out)
 
 
@@ -196,6 +214,8 @@ def adder_conv1d_grad_weight(
     groups: int = 1,
     *,
     eta: float | None = None,
+    bits: int | None = None,
+    x_range: Sequence[float] | None = None,
     out: Any = None,
 ) -> Any:
     """`adder_conv2d_grad_weight` for `adder_conv1d`, with the same parameters.
@@ -205,5 +225,5 @@ def adder_conv1d_grad_weight(
     >>> cupyops.adder_conv1d_grad_weight(1.0, [[1.0, 2.0, 4.0]], [[[1.0, 3.0]]])
     array([[[1., 0.]]])
     """
-    settings = adder_settings(1, stride, padding, dilation, groups, eta)
+    settings = adder_settings(1, stride, padding, dilation, groups, eta, bits, x_range, x)
     return call(ADDER_GRAD_WEIGHT, (grad_output, x, weight), settings, out)

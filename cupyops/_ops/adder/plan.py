@@ -1,9 +1,14 @@
 """The launches of the adder convolution and its gradients: each states its problem in axes and strides."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from cupyops._arrays import Array, Operand, Shape, compute_type, dense
-from cupyops._kernels.l1.formulas import ADDER, ADDER_GRADIENT
+from cupyops._arrays import Array, Operand, Shape, compute_type, dense, like
+from cupyops._kernels.l1.formulas import ADDER, ADDER_GRADIENT, Formula
+from cupyops._kernels.l1.packed.formats import BYTE_GRID, FLOAT16_TERMS, KNOTS, WORD_GRID, Format
+from cupyops._kernels.l1.packed.grid import Grid, find_grid, round_operands
+from cupyops._kernels.l1.packed.sums import choose_packed
+from cupyops._kernels.l1.packed.weight_gradient import choose_rounded
 from cupyops._kernels.l1.problem import Axis, Problem, Sliding, arrange
 from cupyops._kernels.l1.products import add_products
 from cupyops._kernels.l1.sums import add_sums
@@ -89,10 +94,24 @@ def _batch_outermost(planner: Planner, images: Array, rank: int, dtype: str) -> 
 def forward(
     planner: Planner, out: Array, x: Array, weight: Array, bias: Array | None, settings: AdderSettings
 ) -> None:
-    layer = Layer(x, weight, settings)
+    layer, dtype = Layer(x, weight, settings), out.dtype
     with written_as(planner, out) as y:
-        strided = layer.input(x), layer.weight(weight), layer.bias(bias), layer.output(y)
-        add_sums(planner, ADDER, layer.problem(out.dtype, *strided))
+
+        def problem(x: Array, weight: Array, bias: Array | None) -> Problem:
+            return layer.problem(
+                dtype, layer.input(x), layer.weight(weight), layer.bias(bias), layer.output(y)
+            )
+
+        if not settings.on_grid:
+            _add_sums(planner, ADDER, problem(x, weight, bias), [WORD_GRID] if settings.bits else [])
+            return
+        assert settings.bits
+        x = x if settings.x_range else as_layout(planner, x, like(x, dtype))
+        grid = find_grid(planner, x, dtype, settings.bits, settings.x_range)
+        if packed := choose_packed(planner.gpu, problem(x, weight, bias), BYTE_GRID, passes=2):
+            packed.launch(planner, grid)
+        else:
+            add_sums(planner, ADDER, problem(*round_operands(planner, grid, dtype, x, weight, bias)))
 
 
 def grad_input(
@@ -100,9 +119,18 @@ def grad_input(
 ) -> None:
     layer, dtype = Layer(x, weight, settings), compute_type(grad_output, x, weight)
     g = as_array(planner, grad_output, layer.output_shape, dtype)
+    formats = [FLOAT16_TERMS, KNOTS] if settings.on_grid else [FLOAT16_TERMS] if settings.bits else []
     with written_as(planner, out) as gradient:
         strided = layer.output(g), layer.weight(weight), layer.input(x), layer.input(gradient)
-        add_sums(planner, ADDER_GRADIENT, layer.problem(dtype, *strided, backward=True))
+        _add_sums(planner, ADDER_GRADIENT, layer.problem(dtype, *strided, backward=True), formats)
+
+
+def _add_sums(planner: Planner, formula: Formula, problem: Problem, formats: Sequence[Format]) -> None:
+    """In the quickest of the formats, unless exact arithmetic is quicker."""
+    packed = choose_packed(planner.gpu, problem, *formats) if formats else None
+    gate = packed and packed.launch(planner, Grid())
+    if not packed or packed.packing.format.gated:
+        add_sums(planner, formula, problem, gate=gate)
 
 
 def grad_weight(
@@ -111,6 +139,18 @@ def grad_weight(
     layer, dtype = Layer(x, weight, settings), compute_type(grad_output, x, weight)
     g = as_array(planner, grad_output, layer.output_shape, dtype)
     x, g = (_batch_outermost(planner, array, layer.rank, dtype) for array in (x, g))
-    with written_as(planner, out) as gradient:
-        strided = layer.input(x), layer.weight(weight), layer.output(g), layer.weight(gradient)
-        add_products(planner, layer.problem(dtype, *strided), eta=settings.eta)
+
+    def problem(weight: Array, gradient: Array) -> Problem:
+        return layer.problem(
+            dtype, layer.input(x), layer.weight(weight), layer.output(g), layer.weight(gradient)
+        )
+
+    channels_last = dense(out.shape, out.dtype, (0, *range(2, out.ndim), 1))
+    copies = sum(not array.has_layout_of(channels_last) for array in (weight, out))
+    rounded = settings.bits and choose_rounded(planner.gpu, problem(channels_last, channels_last), copies)
+    with written_as(planner, out, channels_last if rounded else None) as gradient:
+        if rounded:
+            weight = as_layout(planner, weight, channels_last._replace(dtype=dtype))
+            rounded._replace(problem=problem(weight, gradient)).launch(planner, settings.eta)
+        else:
+            add_products(planner, problem(weight, gradient), eta=settings.eta)

@@ -13,6 +13,7 @@ import numpy as np
 
 from cupyops._arrays import dense
 from cupyops._kernels.l1.window import Window
+from cupyops._ops.adder.grid import Grid
 from cupyops._ops.adder.settings import AdderSettings
 from cupyops._ops.chunks import ComputeType, absolute_difference, compute_type, cuts, sum_terms
 
@@ -21,6 +22,20 @@ _UNFOLDED = 2**19  # elements in a block of patches
 
 def forward(out: np.ndarray, x: np.ndarray, weight: np.ndarray, bias: Any, settings: AdderSettings) -> None:
     """bias - sum |x - w|"""
+    if settings.on_grid:
+        grid = Grid.of(x, settings)
+        # Whole numbers add exactly while the float holds their sum.
+        dtype = compute_type(out) if math.prod(weight.shape[1:]) * grid.levels < 2**24 else np.float64
+        x_steps, weight_steps, sums = (
+            grid.steps(x, dtype),
+            grid.steps(weight, dtype),
+            np.empty_like(out, dtype),
+        )
+        forward(sums, x_steps, weight_steps, None, settings._replace(bits=None, x_range=None))
+        constants = (0 if bias is None else bias.astype(np.float64)) - grid.lost(weight, weight_steps)
+        sums *= grid.step
+        np.add(sums, constants.reshape(-1, *(1,) * settings.rank), out=out, casting="same_kind")
+        return
     layer = _Layer(compute_type(out), x, weight, settings)
     out[...] = 0 if bias is None else bias.reshape(-1, *(1,) * len(layer.windows))
     for block in layer.blocks([slice(0, count) for count in layer.outputs]):
