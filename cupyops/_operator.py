@@ -71,8 +71,8 @@ class Operator:
     optional: tuple[str, ...] = ()  # arrays that may be None
     constants: tuple[str, ...] = ()  # arrays that must not ask for a gradient
     pointwise: bool = False  # the result may lie exactly on an input
-    # (wanted, settings) -> whether a wanted gradient is normalised, which cancels a loss scale
-    cancels_loss_scale: Callable[..., bool] | None = None
+    rescaled: str | None = None  # the array whose gradient `settings.eta` rescales
+    terms: Callable[..., int] | None = None  # (*operands, settings) -> how many are summed, for FLOP counters
 
     def __post_init__(self) -> None:
         OPERATORS[self.name] = self
@@ -96,6 +96,9 @@ class Operator:
     def each(self, results: Any) -> Sequence[Any]:
         """What a call returned, as a sequence."""
         return (results,) if self.result_count == 1 else results
+
+    def rescaled_array(self, arrays: Sequence[Any]) -> Any:
+        return arrays[self.arrays.index(self.rescaled)]
 
     def check_wanted(self, wanted: Sequence[bool]) -> None:
         for name, asks in zip(self.arrays, wanted, strict=True):

@@ -1,16 +1,16 @@
 """AdderNet's layers."""
 
-import math
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
 
 import cupyops._bridges.torch as bridge
 from cupyops._arguments import integer, real
-from cupyops._ops.adder import adder_conv1d
+from cupyops._bridges.torch import step
+from cupyops._bridges.torch.rescale import rescale
 from cupyops._ops.adder.operators import ADDER
-from cupyops._ops.adder.settings import PerAxis, adder_settings, per_axis
+from cupyops._ops.adder.settings import AdderSettings, PerAxis, adder_settings, per_axis
 from cupyops.torch.layers import Layer
 
 
@@ -18,6 +18,12 @@ class Adder(Layer):
     """The parameters have the names and initial values of the published AdderNet code."""
 
     b: nn.Parameter | None
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        """Copies and unpickled layers skip `__init__`, but not this."""
+        layer = super().__new__(cls)
+        step.follow(layer)
+        return layer
 
     def __init__(
         self, shape: tuple[int, ...], bias: bool, eta: float | None, device: Any, dtype: Any
@@ -42,6 +48,13 @@ class Adder(Layer):
     @property
     def bias(self) -> Tensor | None:
         return self.b
+
+    def _convolve(self, x: Tensor, weight: Tensor, settings: AdderSettings) -> Tensor:
+        if step.autocasts_to_float16(weight) and step.reaches(self):
+            # The op would refuse a computed weight, not knowing its layer. It narrows nothing either way.
+            with torch.autocast(weight.device.type, torch.bfloat16):
+                return bridge.call(ADDER, (x, weight, self.b), settings)
+        return bridge.call(ADDER, (x, weight, self.b), settings)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, bias={self.b is not None}, eta={self.eta}"
@@ -85,7 +98,7 @@ class AdderConv(Adder):
 
     def forward(self, x: Tensor) -> Tensor:
         settings = adder_settings(self._rank, self.stride, self.padding, self.dilation, self.groups, self.eta)
-        return bridge.call(ADDER, (x, self.adder, self.b), settings)
+        return self._convolve(x, self.adder, settings)
 
 
 class AdderConv2d(AdderConv):
@@ -101,8 +114,8 @@ class AdderConv2d(AdderConv):
     bias : bool
         Whether to learn a bias.
     eta : float or None
-        The weight gradient is rescaled to a root mean square of `eta`. None leaves it alone, as a
-        `GradScaler` needs; see `scale_adder_gradients`.
+        The layer's learning rate: the weight gradient is rescaled to a root mean square of `eta`, by the
+        backward pass and again at each `torch.optim` step. None leaves it alone.
 
     Attributes
     ----------
@@ -165,24 +178,29 @@ class AdderLinear(Adder):
         if x.ndim == 0 or x.shape[-1] != self.in_features:
             raise ValueError(f"x must have shape (..., {self.in_features}), not {tuple(x.shape)}")
         # Each row is a signal of length 1.
-        y = adder_conv1d(x.reshape(-1, self.in_features, 1), self.adder.unsqueeze(2), self.b, eta=self.eta)
+        settings = adder_settings(1, 1, 0, 1, 1, self.eta)
+        y = self._convolve(x.reshape(-1, self.in_features, 1), self.adder.unsqueeze(2), settings)
         return y.reshape(*x.shape[:-1], self.out_features)
 
 
-@torch.no_grad()
 def scale_adder_gradients(module: nn.Module, eta: float = 0.2) -> None:
     """Rescale the weight gradient G of each adder layer to `eta * sqrt(G.size) * G / max(norm(G), 1e-12)`.
 
-    This is what a layer's own `eta` does, but once a step: for layers built with `eta=None`, call it after
-    `GradScaler.unscale_` and before clipping. The step then depends neither on gradient accumulation nor on
-    the number of GPUs.
+    This is what a layer's own `eta` does at each `torch.optim` step. Use it for layers built with `eta=None`,
+    or before an update that is no such step, and after `GradScaler.unscale_`.
 
     Parameters
     ----------
     module : torch.nn.Module
-        A model or a single layer. Biases, other layers and weights with no gradient are left alone.
+        A model or a single layer. A parameter of it that went straight to an adder function counts as a
+        weight too. Biases, other parameters and weights with no gradient are left alone.
     eta : float
         The root mean square of each gradient afterwards.
+
+    Raises
+    ------
+    ValueError
+        If the parameters behind a layer's weight cannot be found. No gradient has then changed.
 
     Examples
     --------
@@ -195,8 +213,14 @@ def scale_adder_gradients(module: nn.Module, eta: float = 0.2) -> None:
     eta = real("eta", eta, 0.0)
     if not isinstance(module, nn.Module):
         raise TypeError(f"module must be a torch.nn.Module, not {type(module).__name__}")
-    for layer in module.modules():
-        if isinstance(layer, Adder) and (grad := layer.adder.grad) is not None:
-            # Squares can overflow float32, and the factor can overflow float16.
-            wide = grad.double()
-            grad.copy_(wide * (eta * math.sqrt(grad.numel()) / wide.norm().clamp(min=1e-12)))
+    weights = []
+    for name, layer in module.named_modules(prefix="module"):
+        if isinstance(layer, Adder):
+            if (parameters := step.parameters_behind(layer)) is None:
+                raise ValueError(
+                    f"the parameters behind {name}.adder cannot be found; compute a weight with "
+                    "torch.nn.utils.parametrize, and shard with fully_shard, not FullyShardedDataParallel"
+                )
+            weights.append((parameters, eta))
+    weights += [([parameter], eta) for parameter in module.parameters() if step.is_noted(parameter)]
+    rescale(step.gradients(weights, module.parameters()), least_norm=1e-12)

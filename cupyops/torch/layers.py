@@ -58,14 +58,30 @@ class LogSigmoid(Layer):
 class SmoothL1Loss(Layer):
     """`cupyops.smooth_l1_loss` as a layer. A call takes `x`, `target` and, optionally, `weight`.
 
+    The arguments are those of `torch.nn.SmoothL1Loss`, where the first two are an older way to choose
+    `reduction`, and override it.
+
     >>> SmoothL1Loss(reduction="none", beta=0.5)(torch.tensor([0.25, 2.0]), torch.zeros(2))
     tensor([0.0625, 1.7500])
     """
 
     _shown = ("reduction", "beta")
 
-    def __init__(self, *, reduction: str = "mean", beta: float = 1.0) -> None:
+    def __init__(
+        self,
+        size_average: bool | None = None,
+        reduce: bool | None = None,
+        reduction: str = "mean",
+        beta: float = 1.0,
+    ) -> None:
         super().__init__()
+        for name, flag in (("size_average", size_average), ("reduce", reduce)):
+            if not isinstance(flag, bool | None):
+                raise TypeError(
+                    f"{name} must be a bool or None, not {flag!r}; pass reduction and beta by name"
+                )
+        if size_average is not None or reduce is not None:
+            reduction = "none" if reduce is False else "sum" if size_average is False else "mean"
         smooth_l1_settings(beta, reduction)
         self.reduction, self.beta = reduction, beta
 
@@ -82,7 +98,7 @@ class HuberLoss(Layer):
 
     _shown = ("reduction", "delta")
 
-    def __init__(self, *, reduction: str = "mean", delta: float = 1.0) -> None:
+    def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
         super().__init__()
         huber_settings(delta, reduction)
         self.reduction, self.delta = reduction, delta

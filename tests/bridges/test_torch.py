@@ -1,5 +1,8 @@
 """Tensors in eager PyTorch: memory, streams, autograd and `torch.func`."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -8,6 +11,7 @@ from tests import oracles
 from tests.bridges.calls import GRADIENTS, SMOOTH, Call, batching_cases
 from tests.bridges.tensors import get, gradients, on_cuda, on_each_device, put, torch
 from tests.oracles import EXAMPLES, FLOATS, assert_close, normal
+from tests.test_rules import run_python
 
 
 @pytest.fixture
@@ -145,6 +149,54 @@ def test_bad_out(device):
     assert x.tolist() == [1, 1, 1]
     with torch.no_grad():
         cupyops.logsigmoid(learned, out=learned)
+
+
+@on_each_device
+@pytest.mark.usefixtures("route")
+@pytest.mark.parametrize("bytes_left", [0, 4 * 60 - 1])
+def test_freed_storage_is_an_error(device, bytes_left):
+    base, whole = torch.ones(60, device=device), torch.ones(2, 5, 5, device=device)
+    views = base[10:].view(2, 5, 5), base.view(2, 6, 5)[:, 1:]
+    y = cupyops.lrn(views[0].detach().requires_grad_())
+    base.untyped_storage().resize_(bytes_left)
+    for view in views:
+        with pytest.raises(ValueError, match="storage of target was freed"):
+            cupyops.huber_loss(whole, view)
+        with pytest.raises(ValueError, match="storage of out was freed"):
+            cupyops.logsigmoid(whole, out=view)
+    with pytest.raises(ValueError, match="storage of x was freed"):
+        y.backward(whole)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (
+            "torch.__version__ = type(torch.__version__)('2.7.1+cu126')",
+            "needs PyTorch 2.8 or later, not 2.7.1",
+        ),
+        ("del torch._C._dispatch_keys", "does not work with PyTorch"),
+    ],
+    ids=["too old", "a private name is gone"],
+)
+def test_an_unfit_pytorch_is_named(change, words):
+    code = f"""if True:
+        import torch, cupyops
+        {change}
+        for use in ("cupyops.logsigmoid(torch.ones(1))", "import cupyops.torch"):
+            try:
+                exec(use)
+            except ImportError as error:
+                print(error)
+    """
+    assert run_python(code).count(words) == 2
+
+
+def test_private_names_are_in_one_file():
+    root = Path(cupyops.__file__).parent
+    private = re.compile(r"\btorch[\w.]*\._[a-zA-Z]|from torch[\w.]* import _")
+    users = [path.name for path in root.rglob("*.py") if private.search(path.read_text(encoding="utf-8"))]
+    assert users == ["private.py"]
 
 
 # Streams
@@ -351,21 +403,6 @@ def test_autocast_narrows_nothing(device, dtype):
             call.check_gradients(gradients(call, results, inputs))
         assert results[0].dtype == torch.float32
         call.check(get(results))
-
-
-@on_each_device
-@pytest.mark.usefixtures("route")
-def test_eta_is_refused_where_it_would_cancel_a_loss_scale(device):
-    call = Call("adder_conv2d", eta=0.2)
-    x, weight, bias = put(call.arrays, device, True)
-    with torch.autocast(device, torch.bfloat16):
-        call(x, weight, bias)
-    with torch.autocast(device, torch.float16):
-        with pytest.raises(ValueError, match=r"bfloat16.*scale_adder_gradients"):
-            call(x, weight, bias)
-        call(x, weight.detach(), bias)
-        with torch.no_grad():
-            call(x, weight, bias)
 
 
 # torch.func

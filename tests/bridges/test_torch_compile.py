@@ -1,6 +1,8 @@
 """The registered ops, under `torch.compile`, `torch.export` and tracing."""
 
 import io
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -77,6 +79,25 @@ def test_a_first_call_compiles_to_one_graph(device):
         print(x.grad.tolist())
     """
     assert "[0.5, 0.5]" in run_python(code).splitlines()
+
+
+def test_an_upgrade_does_not_run_the_graphs_in_the_disk_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "cache"))
+    package = shutil.copytree(Path(cupyops.__file__).parent, tmp_path / "cupyops")
+    code = f"""if True:
+        import sys
+        sys.path.insert(0, {str(tmp_path)!r})
+        import torch._inductor.config, cupyops.torch
+        torch.compiler.config.cache_key_tag = "the user's"
+        torch._inductor.config.cpp.vec_isa_ok = False  # probing the CPU takes ten seconds
+        x = torch.zeros(1, requires_grad=True)
+        torch.compile(cupyops.logsigmoid, fullgraph=True)(x).backward()
+        print("gradient", x.grad.item())
+    """
+    assert "gradient 0.5" in run_python(code)
+    with (package / "_operator.py").open("a") as source:  # a release whose gradients are grad_output itself
+        source.write("Operator.backward = lambda self, framework, wanted, grad_outputs, *_: grad_outputs\n")
+    assert "gradient 1.0" in run_python(code)
 
 
 @on_each_device
@@ -158,7 +179,7 @@ def test_transforms_compile(device):
 def test_mistakes_still_raise(device):
     call = Call("adder_conv2d", eta=0.2)
     inputs = put(call.arrays, device, True)
-    compiled = traced(call)
+    compiled = traced(lambda x, weight, bias: call(x, 2 * weight, bias))
     compiled(*inputs)
     with pytest.raises(RuntimeError, match="GradScaler"), torch.autocast(device, torch.float16):
         compiled(*inputs)
@@ -192,6 +213,7 @@ def test_export_with_any_batch_size(device):
 
 
 @on_each_device
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="newer PyTorch has no tracer")
 @pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
 def test_jit_trace(device):
     call = Call("adder_conv2d", seed=1)

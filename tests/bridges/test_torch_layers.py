@@ -2,12 +2,13 @@
 
 import copy
 import pickle
+from itertools import product
 
-import numpy as np
 import pytest
 
 from tests import oracles
 from tests.bridges.tensors import get, on_each_device, put, torch
+from tests.bridges.training import network
 from tests.oracles import assert_close, normal
 
 layers = pytest.importorskip("cupyops.torch")
@@ -17,17 +18,6 @@ nn = torch.nn
 @pytest.fixture(autouse=True)
 def seed():
     torch.manual_seed(0)
-
-
-def network(eta=0.2):
-    return nn.Sequential(
-        layers.AdderConv2d(3, 4, 3, 2, 1, True, eta=eta),
-        layers.LocalResponseNorm(3),
-        nn.Flatten(2),
-        layers.AdderConv1d(4, 2, 3, padding="same", groups=2, eta=eta),
-        layers.LogSigmoid(),
-        layers.AdderLinear(9, 5, eta=eta),
-    )
 
 
 @on_each_device
@@ -102,6 +92,7 @@ def test_the_published_state_dict():
         (lambda: layers.AdderLinear(4, 4)(torch.ones(4, 2)), "x must"),
         (lambda: layers.LocalResponseNorm(0), "size"),
         (lambda: layers.SmoothL1Loss(reduction="average"), "reduction"),
+        (lambda: layers.SmoothL1Loss("none"), "size_average"),
         (lambda: layers.HuberLoss(delta=0), "delta"),
         (lambda: layers.scale_adder_gradients(network().parameters()), "module"),
     ],
@@ -127,56 +118,40 @@ def test_copies_agree(device, duplicate):
     assert torch.equal(duplicate(model)(x), expected)
 
 
-@on_each_device
-def test_scale_adder_gradients_does_what_eta_does_under_a_grad_scaler(device):
-    plain, scaled = network().to(device), network(eta=None).to(device)
-    scaled.load_state_dict(plain.state_dict())
-    x = torch.randn(2, 3, 6, 6, device=device)
-    plain(x).mean().backward()
-
-    layers.scale_adder_gradients(scaled)  # there are no gradients yet
-    scaler = torch.amp.GradScaler(device)
-    with torch.autocast(device, torch.float16):
-        loss = scaled(x).mean()
-    scaler.scale(loss).backward()
-    scaler.unscale_(torch.optim.SGD(scaled.parameters()))
-    layers.scale_adder_gradients(scaled)
-    torch.testing.assert_close(*([p.grad for p in model.parameters()] for model in (scaled, plain)))
-
-
+@pytest.mark.filterwarnings("ignore:size_average and reduce")
 @pytest.mark.parametrize(
-    ("value", "dtype"), [(0.0, torch.float32), (1e30, torch.float32), (1e-7, torch.float16)]
+    ("name", "arguments"),
+    [
+        ("HuberLoss", ("none", 1.5)),
+        ("LocalResponseNorm", (3, 2.0, 0.5, 2.0)),
+        ("SmoothL1Loss", (None, None, "none", 0.5)),
+        *(("SmoothL1Loss", (*old, "sum")) for old in product((None, False, True), repeat=2)),
+    ],
+    ids=str,
 )
-def test_scale_adder_gradients_at_extremes(value, dtype):
-    layer = layers.AdderLinear(3, 2, dtype=dtype)
-    layer.adder.grad = torch.full_like(layer.adder, value)
-    layers.scale_adder_gradients(layer, 0.5)
-    assert_close(*get([layer.adder.grad]), np.full((2, 3), 0.5 if value else 0))
-
-
-def train_one_rank(rank, ranks, device, store):
-    torch.manual_seed(0)
-    backend = "nccl" if device == "cuda" else "gloo"
-    torch.distributed.init_process_group(backend, f"file://{store}", rank=rank, world_size=ranks)
-    try:
-        alone = network(eta=None).to(device)
-        shared = nn.parallel.DistributedDataParallel(copy.deepcopy(alone))
-        for x in torch.randn(2, 4, 3, 6, 6, device=device):
-            for model, batch in ((alone, x), (shared, x.chunk(ranks)[rank])):
-                model.zero_grad()
-                model(batch).mean().backward()
-                layers.scale_adder_gradients(model)
-                with torch.no_grad():
-                    for parameter in model.parameters():
-                        parameter -= 0.1 * parameter.grad
-        torch.testing.assert_close(list(shared.parameters()), list(alone.parameters()))
-    finally:
-        torch.distributed.destroy_process_group()
+def test_pytorchs_positional_arguments(name, arguments):
+    inputs = torch.randn(1 + ("Loss" in name), 2, 6, 5)
+    torch.testing.assert_close(*(getattr(module, name)(*arguments)(*inputs) for module in (layers, nn)))
 
 
 @on_each_device
-def test_distributed_data_parallel_takes_the_steps_of_one_process(device, tmp_path):
-    if device == "cuda":
-        train_one_rank(0, 1, device, tmp_path / "store")
-    else:
-        torch.multiprocessing.spawn(train_one_rank, (2, device, tmp_path / "store"), nprocs=2)
+@pytest.mark.parametrize(
+    ("ours", "theirs", "sizes", "options", "shape"),
+    [
+        (layers.AdderConv2d, nn.Conv2d, (4, 6, 3, 2, 1), {}, (2, 4, 9, 8)),
+        (layers.AdderConv2d, nn.Conv2d, (4, 6, 3), {"groups": 2, "dilation": 2}, (4, 9, 8)),
+        (layers.AdderConv1d, nn.Conv1d, (4, 6, 5), {"padding": "same"}, (2, 4, 9)),
+        (layers.AdderLinear, nn.Linear, (4, 6), {}, (2, 3, 4)),
+    ],
+)
+def test_flops_are_those_of_the_ordinary_layer(device, ours, theirs, sizes, options, shape):
+    from torch.utils.flop_counter import FlopCounterMode
+
+    x = torch.ones(shape, device=device)
+    with FlopCounterMode(display=False) as ordinary:
+        theirs(*sizes, **options, device=device)(x)
+    with FlopCounterMode(display=False) as counter:
+        y = ours(*sizes, **options, device=device)(x.requires_grad_())
+        assert counter.get_total_flops() == ordinary.get_total_flops() > 0
+        y.sum().backward()
+    assert counter.get_total_flops() == 3 * ordinary.get_total_flops()

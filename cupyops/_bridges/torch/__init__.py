@@ -4,25 +4,19 @@ The dispatcher costs more host time than a small kernel, so a call goes through 
 """
 
 from collections.abc import Sequence
-from functools import reduce
-from operator import or_
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
+
+# First, since it checks PyTorch's version.
+from cupyops._bridges.torch import private  # isort: skip
 
 from cupyops._bridges.scalars import foreign
-from cupyops._bridges.torch import library
-from cupyops._bridges.torch.autograd import record
+from cupyops._bridges.torch import library, step
+from cupyops._bridges.torch.autograd import has_tangent, record
 from cupyops._bridges.torch.eager import run
 from cupyops._operator import Operator, Settings
-
-_C = torch._C
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
-# Any other key marks a tensor that is more than its memory: sparse, lazily negated, batched, meta...
-_PLAIN_KEYS = ("CPU", "CUDA", "AutogradCPU", "AutogradCUDA", "AutocastCPU", "AutocastCUDA", "ADInplaceOrView")
-_SPECIAL = ~reduce(or_, (_C.DispatchKeySet(getattr(_C.DispatchKey, key)).raw_repr() for key in _PLAIN_KEYS))
 
 
 def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any = None) -> Any:
@@ -30,23 +24,25 @@ def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any
         _check_writable(out, arrays)
     if (
         torch.compiler.is_dynamo_compiling()
-        or _C._len_torch_dispatch_stack()
-        or _C._is_torch_function_mode_enabled()
-        or _C._are_functorch_transforms_active()
-        or _C._is_tracing()
-        or forward_ad._current_level >= 0
+        or private.dispatch_mode_count()
+        or torch.overrides.has_torch_function(arrays)
+        or private.transforms_active()
+        or torch.jit.is_tracing()
     ):
         return library.call(operator, arrays, settings, out)
 
     requires_grad = False
     for array in arrays if out is None else (*arrays, out):
-        if type(array) in _PLAIN_TYPES and not _C._dispatch_keys(array).raw_repr() & _SPECIAL:
+        if private.is_plain(array) and not has_tangent(array):
             requires_grad = requires_grad or array.requires_grad
         elif array is not None and isinstance(array, Tensor):
             return library.call(operator, arrays, settings, out)
 
     if requires_grad and torch.is_grad_enabled():
-        return record(run, operator, arrays, settings)
+        result = record(run, operator, arrays, settings)
+        if operator.rescaled and (weight := operator.rescaled_array(arrays)).requires_grad:
+            step.note(weight, settings.eta)  # the backward pass may see only a copy, as under `save_on_cpu`
+        return result
     return run(operator, arrays, settings, out)
 
 

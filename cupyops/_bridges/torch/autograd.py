@@ -5,8 +5,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 from cupyops import _bridges
+from cupyops._bridges.torch import private, step
 from cupyops._bridges.torch.eager import dtype_name
 from cupyops._operator import Operator, Settings
 
@@ -41,7 +43,13 @@ def join(tensors: Sequence[Any], scalars: Sequence[Any]) -> list[Any]:
     return [scalar if tensor is None else tensor for tensor, scalar in zip(tensors, scalars, strict=True)]
 
 
-class Cupyops(torch.autograd.Function):
+def has_tangent(tensor: Tensor) -> bool:
+    return unpack_dual(tensor).tangent is not None
+
+
+class OneLevel(private.SingleLevelFunction):
+    """The kind of function that `torch.func` allows inside an op, which it enters once for each transform."""
+
     @staticmethod
     def forward(ctx: Any, call: tuple[Any, ...], *arrays: Any) -> Any:
         run, ctx.operator, ctx.settings = call
@@ -62,29 +70,20 @@ class Cupyops(torch.autograd.Function):
         raise ctx.operator.no_forward_mode()
 
 
-# Function.apply only adds a detour for functorch, which reaches us one level at a time through `library`.
-_apply = super(torch.autograd.Function, Cupyops).apply
+class Cupyops(OneLevel, torch.autograd.Function):
+    """The same rules as an ordinary function."""
 
 
-def record(run: Callable[..., Any], operator: Operator, arrays: Sequence[Any], settings: Settings) -> Any:
+def record(
+    run: Callable[..., Any],
+    operator: Operator,
+    arrays: Sequence[Any],
+    settings: Settings,
+    function: Any = Cupyops,
+) -> Any:
     """`run(operator, arrays, settings)`, as a node of the autograd graph."""
-    cancels = operator.cancels_loss_scale if torch._C._is_any_autocast_enabled() else None
-    if (operator.constants or cancels) and torch.is_grad_enabled():
-        wanted = [getattr(array, "requires_grad", False) for array in arrays]
-        operator.check_wanted(wanted)
-        if cancels and cancels(wanted, settings) and _autocasts_to_float16(arrays[wanted.index(True)]):
-            raise ValueError(
-                "eta normalises the weight gradient, which cancels the loss scale of float16 autocast: "
-                "a GradScaler would freeze the layer. Autocast to bfloat16 and remove the scaler; or pass "
-                "eta=None, and call cupyops.torch.scale_adder_gradients after unscaling and before clipping."
-            )
-    return _apply((run, operator, settings), *arrays)
-
-
-def _autocasts_to_float16(tensor: Tensor) -> bool:
-    kind = tensor.device.type
-    return (
-        kind in ("cpu", "cuda")
-        and torch.is_autocast_enabled(kind)
-        and torch.get_autocast_dtype(kind) == torch.float16
-    )
+    if operator.constants and torch.is_grad_enabled():
+        operator.check_wanted([getattr(array, "requires_grad", False) for array in arrays])
+    if operator.rescaled and settings.eta is not None and torch.is_grad_enabled():
+        step.check_reachable(operator.rescaled_array(arrays))
+    return function.apply((run, operator, settings), *arrays)

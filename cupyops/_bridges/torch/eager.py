@@ -10,13 +10,15 @@ from torch import Tensor
 from cupyops._arrays import PACK_BYTES, Array
 from cupyops._bridges.programs import CACHED_CALLS, HostProgram
 from cupyops._bridges.scalars import common_device, scalar
+from cupyops._bridges.torch import private, step
 from cupyops._operator import Operator, Settings
 
 
 def run(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any = None) -> Any:
     keys: list[Any] = []
     pointers = []
-    for array in arrays if out is None else (*arrays, out):
+    arguments = arrays if out is None else (*arrays, out)
+    for array in arguments:
         if array is not None and isinstance(array, Tensor):
             pointer = array.data_ptr()
             keys.append((array.shape, array.stride(), array.dtype, pointer % PACK_BYTES, array.device))
@@ -25,7 +27,12 @@ def run(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any 
             keys.append(scalar(operator, len(keys), array, "PyTorch"))
             pointers.append(0)
 
-    program, layouts, device, current_stream = _prepare(operator, settings, False, *keys)
+    program, ends, layouts, device, current_stream = _prepare(operator, settings, False, *keys)
+    for position, name, end in ends:
+        check_storage(name, arguments[position], end)
+    if operator.rescaled and operator.gradient is None:  # all that a compiled backward pass shows of a weight
+        step.note(operator.rescaled_array(arrays), settings.eta)
+
     if out is None:
         results = []
         for shape, strides, dtype in layouts:
@@ -46,6 +53,15 @@ def run(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any 
     return out
 
 
+def check_storage(name: str, tensor: Tensor, end: int) -> None:
+    """`end` counts the elements from its first to past its last."""
+    if tensor.untyped_storage().nbytes() < (tensor.storage_offset() + end) * tensor.itemsize:
+        raise ValueError(
+            f"the storage of {name} was freed or shrunk, as FSDP does outside a module's own passes; "
+            "gather or reallocate it first"
+        )
+
+
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
@@ -53,7 +69,7 @@ def dtype_name(dtype: torch.dtype) -> str:
 @functools.lru_cache(CACHED_CALLS)
 def _prepare(
     operator: Operator, settings: Settings, through_temporary: bool, *keys: Any
-) -> tuple[Any, list[tuple[Any, ...]], torch.device, Callable[[], Any]]:
+) -> tuple[Any, list[tuple[Any, ...]], list[tuple[Any, ...]], torch.device, Callable[[], Any]]:
     device = common_device(operator, [key[-1] if isinstance(key, tuple) else None for key in keys])
     described = [
         Array(tuple(key[0]), key[1], dtype_name(key[2]), key[3]) if isinstance(key, tuple) else key
@@ -62,8 +78,13 @@ def _prepare(
     operands, out = described[: len(operator.arrays)], described[len(operator.arrays) :]
     results = operator.resolve(operands, settings, *out)
     layouts = [(result.shape, result.strides, getattr(torch, result.dtype)) for result in results]
+    ends = [
+        (position, name, array.span[1])
+        for position, (name, array) in enumerate(zip((*operator.arrays, "out"), described, strict=False))
+        if isinstance(array, Array) and array.size
+    ]
     if device.type == "cpu":
-        return HostProgram(operator, operands, settings, results), layouts, device, lambda: None
+        return HostProgram(operator, operands, settings, results), ends, layouts, device, lambda: None
     if device.type != "cuda" or torch.version.hip:
         raise ValueError(f"the tensors are on device {device}; move them to an NVIDIA GPU or the CPU")
 
@@ -71,6 +92,5 @@ def _prepare(
     from cupyops._runtime.program import Stream
 
     program = GpuProgram(operator, operands, settings, results, device.index, through_temporary)
-    # torch.cuda.current_stream() takes as long as a launch.
-    raw_stream, index = torch._C._cuda_getCurrentRawStream, device.index
-    return program, layouts, device, lambda: Stream(raw_stream(index))
+    raw_stream, index = private.stream_getter(), device.index
+    return program, ends, layouts, device, lambda: Stream(raw_stream(index))

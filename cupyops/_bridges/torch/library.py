@@ -4,19 +4,22 @@ An op takes a `Tensor?` for each array, then a `float?` for each (a scalar made 
 then the settings.
 """
 
+import hashlib
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import torch
+import torch.compiler.config
 from torch import Tensor
-from torch._functorch.utils import enable_single_level_autograd_function
-from torch.autograd import forward_ad
+from torch.utils.flop_counter import register_flop_formula
 
 from cupyops._arrays import Array, Shape
 from cupyops._bridges.scalars import common_device, scalar
-from cupyops._bridges.torch.autograd import TORCH, join, record, split
-from cupyops._bridges.torch.eager import dtype_name, run
+from cupyops._bridges.torch import private
+from cupyops._bridges.torch.autograd import TORCH, OneLevel, has_tangent, join, record, split
+from cupyops._bridges.torch.eager import check_storage, dtype_name, run
 from cupyops._operator import OPERATORS, Operator, Settings, check_no_overlap, check_out
 
 _LIBRARY = torch.library.Library("cupyops", "DEF")
@@ -51,6 +54,8 @@ def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any
     check_out(_describe(out), _describe(result))
     if not torch.compiler.is_compiling():  # symbolic strides cannot be sorted; copy_ has a check of its own
         check_no_overlap(_describe(out))
+        if private.is_plain(out) and out.numel():
+            check_storage("out", out, _describe(out).span[1])
     return out.copy_(result)
 
 
@@ -82,7 +87,19 @@ def _kernel(operator: Operator, *arguments: Any) -> Any:
     return run(operator, *_unpack(operator, arguments))
 
 
+@cache
+def _fingerprint() -> str:
+    """Of the Python source, since installs from a checkout change it under one version number."""
+    sources = sorted(Path(__file__).parents[2].rglob("*.py"))
+    return f"+cupyops-{hashlib.sha256(b''.join(path.read_bytes() for path in sources)).hexdigest()[:16]}"
+
+
 def _fake(operator: Operator, *arguments: Any) -> Any:
+    # The compiler's disk cache holds what our result and gradient rules gave, but its key has only the op's
+    # name. Every compilation passes here before it looks there, whatever tag its thread or its user has set.
+    if _fingerprint() not in torch.compiler.config.cache_key_tag:
+        torch.compiler.config.cache_key_tag += _fingerprint()
+
     arrays, settings = _unpack(operator, arguments)
     device = common_device(operator, _devices(arrays))
     layouts = operator.resolve([_describe(array) for array in arrays], settings)
@@ -96,23 +113,24 @@ def _fake(operator: Operator, *arguments: Any) -> Any:
 
 def _autograd(operator: Operator, keys: Any, *arguments: Any) -> Any:
     """`register_autograd` would give zeros in forward mode, and fail under `torch.func.grad`."""
-    grad, forward_grad = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
+    grad, forward_grad = torch.is_grad_enabled(), private.is_forward_grad_enabled()
 
     def below() -> Any:
-        with torch._C._AutoDispatchBelowAutograd():
-            return _op(operator).redispatch(keys & torch._C._after_autograd_keyset, *arguments)
+        with private.below_autograd():
+            return _op(operator).redispatch(keys & private.KEYS_BELOW_AUTOGRAD, *arguments)
 
     def below_in_callers_modes(*_: Any) -> Any:
         """An autograd function turns both modes off, but outer `torch.func` transforms need them."""
-        with torch.set_grad_enabled(grad), forward_ad._set_fwd_grad_enabled(forward_grad):
+        with torch.set_grad_enabled(grad), private.set_forward_grad_enabled(forward_grad):
             return below()
 
-    if not (grad and torch._C._any_requires_grad(*arguments)) and forward_ad._current_level < 0:
+    tensors = [tensor for tensor in arguments[: len(operator.arrays)] if tensor is not None]
+    if not any((grad and tensor.requires_grad) or has_tangent(tensor) for tensor in tensors):
         return below()
-    if not torch._C._are_functorch_transforms_active():
+    if not private.transforms_active():
         return record(lambda *_: below(), operator, *_unpack(operator, arguments))
-    with enable_single_level_autograd_function():
-        return record(below_in_callers_modes, operator, *_unpack(operator, arguments))
+    with private.enable_single_level_autograd_function():
+        return record(below_in_callers_modes, operator, *_unpack(operator, arguments), OneLevel)
 
 
 def _vmap(operator: Operator, info: Any, axes: Sequence[int | None], *arguments: Any) -> tuple[Any, int]:
@@ -129,6 +147,12 @@ def _vmap(operator: Operator, info: Any, axes: Sequence[int | None], *arguments:
         items = [operator.each(call(operator, item, settings)) for item in zip(*columns, strict=True)]
         results = [torch.stack(column) for column in zip(*items, strict=True)]
     return _pack(results), 0
+
+
+def _flops(operator: Any, *arguments: Any, out_val: Any) -> int:
+    """Two for each term, as a convolution's multiply-add counts."""
+    arrays, settings = _unpack(operator, arguments)
+    return 2 * operator.terms(*map(_describe, arrays), settings)
 
 
 def _schema(settings: Any) -> list[str]:
@@ -149,6 +173,8 @@ def _register(operator: Operator) -> None:
     _LIBRARY.impl(operator.name, partial(_autograd, operator), "Autograd", with_keyset=True)
     torch.library.register_fake(_op(operator), partial(_fake, operator), lib=_LIBRARY)
     torch.library.register_vmap(_op(operator), partial(_vmap, operator), lib=_LIBRARY)
+    if operator.terms:
+        register_flop_formula(_op(operator).overloadpacket, get_raw=True)(partial(_flops, operator))
 
 
 for _operator in OPERATORS.values():

@@ -111,8 +111,12 @@ def _grad_input_batched(
     return framework.call(ADDER_GRAD_INPUT, (*arrays, weight), settings)
 
 
-def _cancels_loss_scale(wanted: Sequence[bool], settings: AdderSettings) -> bool:
-    return wanted[1] and settings.eta is not None
+def _terms(x: Array, weight: Array, bias: Operand, settings: AdderSettings) -> int:
+    return _results(x, weight, bias, settings)[0].size * math.prod(weight.shape[1:])
+
+
+def _gradient_terms(grad_output: Operand, x: Array, weight: Array, settings: AdderSettings) -> int:
+    return _terms(x, weight, None, settings)
 
 
 ADDER = Operator(
@@ -125,7 +129,8 @@ ADDER = Operator(
     _gradient,
     _batched,
     optional=("bias",),
-    cancels_loss_scale=_cancels_loss_scale,
+    rescaled="weight",
+    terms=_terms,
 )
 ADDER_GRAD_INPUT = Operator(
     "adder_conv_grad_input",
@@ -135,6 +140,7 @@ ADDER_GRAD_INPUT = Operator(
     plan.grad_input,
     reference.grad_input,
     batched=_grad_input_batched,
+    terms=_gradient_terms,
 )
 ADDER_GRAD_WEIGHT = Operator(
     "adder_conv_grad_weight",
@@ -143,4 +149,6 @@ ADDER_GRAD_WEIGHT = Operator(
     _grad_weight_results,
     plan.grad_weight,
     reference.grad_weight,
+    rescaled="weight",
+    terms=_gradient_terms,
 )
