@@ -19,6 +19,7 @@ class Layer(nn.Module):
 class LocalResponseNorm(Layer):
     """`cupyops.lrn` as a layer, with its arguments; a replacement for `torch.nn.LocalResponseNorm`.
 
+    >>> import torch
     >>> LocalResponseNorm(3, alpha=1.0, beta=1.0)(torch.tensor([[-3.0, 0.0, 3.0]]))
     tensor([[-0.7500,  0.0000,  0.7500]])
     """
@@ -47,6 +48,7 @@ class LocalResponseNorm(Layer):
 class LogSigmoid(Layer):
     """`cupyops.logsigmoid` as a layer.
 
+    >>> import torch
     >>> LogSigmoid()(torch.tensor([-3.0, 0.0]))
     tensor([-3.0486, -0.6931])
     """
@@ -61,6 +63,7 @@ class SmoothL1Loss(Layer):
     The arguments are those of `torch.nn.SmoothL1Loss`, where the first two are an older way to choose
     `reduction`, and override it.
 
+    >>> import torch
     >>> SmoothL1Loss(reduction="none", beta=0.5)(torch.tensor([0.25, 2.0]), torch.zeros(2))
     tensor([0.0625, 1.7500])
     """
@@ -92,6 +95,7 @@ class SmoothL1Loss(Layer):
 class HuberLoss(Layer):
     """`cupyops.huber_loss` as a layer. A call takes `x`, `target` and, optionally, `weight`.
 
+    >>> import torch
     >>> HuberLoss(delta=0.5)(torch.tensor([0.5, 2.0]), torch.zeros(2))
     tensor(0.5000)
     """
