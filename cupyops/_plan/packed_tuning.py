@@ -72,7 +72,7 @@ class ProductTuning(NamedTuple):
     """A warp's costs in the weight gradient. With no tiles, the exact kernels are used."""
 
     tiles: tuple[ProductTile, ...] = ()
-    spare_registers: int = 56  # besides the sums and the loads in flight
+    spare_registers: int = 40  # besides the sums and the loads in flight
     issue_shares: tuple[float, ...] = (0.5, 0.8, 0.95, 1.0)  # of cycles, with 1, 2, ... warps on a scheduler
     product: float = 13  # of 16 x 16 x 16
     load: float = 5  # of a value
@@ -85,16 +85,18 @@ class ProductTuning(NamedTuple):
 _INTEGER_TILES = (
     SumTile(8, 2, 2, 2, 4, 4),
     SumTile(8, 2, 2, 2, 8, 3),
-    SumTile(8, 2, 4, 1, 4, 4),
+    SumTile(8, 2, 4, 1, 4, 3),
     SumTile(8, 1, 2, 2, 8, 4),
-    SumTile(8, 1, 2, 2, 4, 5),
-    SumTile(8, 1, 1, 4, 8, 5),
-    SumTile(8, 1, 4, 1, 3, 5),
-    SumTile(4, 2, 2, 2, 8, 5),
-    SumTile(4, 2, 4, 1, 6, 5),
-    SumTile(4, 1, 4, 1, 3, 8),
+    SumTile(8, 1, 2, 2, 12, 3),
+    SumTile(8, 1, 1, 4, 8, 4),
+    SumTile(8, 1, 4, 1, 4, 4),
+    SumTile(4, 2, 2, 2, 8, 4),
+    SumTile(4, 2, 4, 1, 8, 4),
+    SumTile(4, 1, 4, 1, 4, 7),
     SumTile(4, 1, 4, 1, 9, 5),
-    SumTile(4, 1, 2, 2, 8, 7),
+    SumTile(4, 1, 2, 2, 8, 6),
+    SumTile(8, 2, 1, 4, 8, 3),
+    SumTile(4, 2, 1, 4, 8, 4),
 )
 _FLOAT16_TILES = (
     SumTile(8, 1, 2, 2, 8, 3),
@@ -102,13 +104,16 @@ _FLOAT16_TILES = (
     SumTile(8, 1, 4, 1, 6, 3),
     SumTile(4, 2, 2, 2, 8, 3),
     SumTile(4, 2, 4, 1, 8, 3),
-    SumTile(4, 1, 4, 1, 6, 5),
-    SumTile(4, 1, 2, 2, 8, 5),
+    SumTile(4, 1, 4, 1, 6, 4),
+    SumTile(4, 1, 2, 2, 8, 4),
 )
 _KNOT_TILES = (
     SumTile(8, 1, 2, 2, 8, 2),
     SumTile(8, 1, 2, 2, 4, 3),
     SumTile(8, 1, 4, 1, 6, 2),
+    SumTile(8, 1, 4, 1, 4, 3),
+    SumTile(8, 1, 2, 2, 8, 3),
+    SumTile(8, 1, 1, 4, 4, 3),
     SumTile(8, 1, 2, 4, 8, 1),
     SumTile(8, 1, 4, 2, 8, 1),
     SumTile(4, 2, 4, 1, 8, 2),

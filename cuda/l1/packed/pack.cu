@@ -93,17 +93,15 @@ __global__ void __launch_bounds__(PACK_THREADS, 4)
     const Format format = Format::choose(p, sample, surveys);
     bool fits = format.fits;
 
-    if (format.fits) {
-        // The weights start in the last blocks, which have the least of the source.
-        const int tasks = p.groups * p.eights.value * p.segments.value, threads = gridDim.x * PACK_THREADS;
-        for (int task = (gridDim.x - 1 - blockIdx.x) + threadIdx.x / WARP * gridDim.x; task < tasks;
-             task += threads / WARP)
-            pack_weights<Weight>(p, format, task, packed_weight, constants, weight, bias, fits);
-        const int items = p.groups * p.runs.value * p.chunks.value * p.run.value;
+    // The weights start in the last blocks, which have the least of the source.
+    const int tasks = p.groups * p.eights.value * p.segments.value, threads = gridDim.x * PACK_THREADS;
+    for (int task = (gridDim.x - 1 - blockIdx.x) + threadIdx.x / WARP * gridDim.x; task < tasks;
+         task += threads / WARP)
+        pack_weights<Weight>(p, format, task, packed_weight, constants, weight, bias, fits);
+    const int items = p.groups * p.runs.value * p.chunks.value * p.run.value;
 #pragma unroll 2
-        for (int item = blockIdx.x * PACK_THREADS + threadIdx.x; item < items; item += threads)
-            pack_source<Source>(p, format, item, packed_source, source, fits);
-    }
+    for (int item = blockIdx.x * PACK_THREADS + threadIdx.x; item < items; item += threads)
+        pack_source<Source>(p, format, item, packed_source, source, fits);
 
     const bool misfit = across_block<Plus>(int(!fits));
     for (int block = blockIdx.x + threadIdx.x * gridDim.x; block < MOST_PACK_BLOCKS;

@@ -14,7 +14,8 @@ struct alignas(8) PackedSum {
     int chunks;          // in a pixel
     int pixels;          // in the longest phase, over all images
     int outputs, padded_outputs, segments;
-    Divisor<> columns, rows;  // of the longest phase
+    Divisor<> columns, rows;                               // of the longest phase
+    Divisor<> y_taps, x_taps, fewer_y_taps, fewer_x_taps;  // a phase has the most, one fewer, or none
     // Blocks are numbered by these, from the fastest, and then by group.
     Divisor<> output_tiles, x_phases, y_phases, pixel_tiles, splits;
 };
@@ -23,6 +24,7 @@ struct alignas(8) PackedSum {
 template <Direction DIRECTION, class T> struct Block {
     int first_output, first_pixel, split, group;
     Phase y, x;
+    Divisor<> y_taps, x_taps;
 
     INLINE Block(const PackedSum& p) {
         group = blockIdx.x;
@@ -31,89 +33,92 @@ template <Direction DIRECTION, class T> struct Block {
         y = phase_of<DIRECTION>(p.y, p.y_phases.take(group));
         first_pixel = p.pixel_tiles.take(group) * T::PIXELS;
         split = p.splits.take(group);
+        y_taps = DIRECTION != PHASED || y.taps == p.y_taps.value ? p.y_taps : p.fewer_y_taps;
+        x_taps = DIRECTION != PHASED || x.taps == p.x_taps.value ? p.x_taps : p.fewer_x_taps;
     }
 
-    // The offset of a pixel of the tile in the packed source. One that does not exist takes another's.
-    INLINE int in_source(const PackedSum& p, int pixel) const {
-        int image = least(first_pixel + pixel, p.pixels - 1);
-        const int column = least(p.columns.take(image), x.count - 1),
-                  row = least(p.rows.take(image), y.count - 1);
-        return (image * p.height + y.origin + row * y.advance) * p.width + x.origin + column * x.advance;
+    struct Pixel {
+        int image, row, column;
+        bool exists;  // or else the others are those of one that does
+    };
+
+    INLINE Pixel pixel(const PackedSum& p, int in_tile) const {
+        int image = least(first_pixel + in_tile, p.pixels - 1);
+        const int column = p.columns.take(image), row = p.rows.take(image);
+        const bool exists = first_pixel + in_tile < p.pixels;
+        if constexpr (DIRECTION != PHASED) return {image, row, column, exists};
+        return {image, least(row, y.count - 1), least(column, x.count - 1),
+                exists && row < y.count && column < x.count};
     }
 
     // Calls visit(row, quad, offset, how many outputs exist from there) for each of this thread's fours of
-    // results.
+    // results. Four lanes have the same pixels, so each finds a quarter of them.
     template <class Visit>
     INLINE void each_quad(const PackedSum& p, const Layout& layout, Visit visit) const {
-        const int output = first_output + T::warp_output() + threadIdx.x % 4 * 4;
+        constexpr Offset ABSENT = Offset(1) << (8 * sizeof(Offset) - 1);
+        const int lane = threadIdx.x % WARP, output = first_output + T::warp_output() + lane % 4 * 4;
 #pragma unroll
-        for (int i = 0; i < T::ROWS; ++i) {
-            int image = first_pixel + T::warp_pixel() + threadIdx.x % WARP / 4 + 8 * i;
-            bool exists = image < p.pixels;
-            const int column = p.columns.take(image), row = p.rows.take(image);
-            if (DIRECTION == PHASED) exists &= column < x.count && row < y.count;
-            const Offset offset =
-                layout.offset(group, image, output, y.first + row * y.step, x.first + column * x.step);
+        for (int first = 0; first < T::ROWS; first += 4) {
+            const Pixel at = pixel(p, T::warp_pixel() + 8 * first + lane);
+            const Offset found = at.exists ? layout.offset(group, at.image, 0, y.first + at.row * y.step,
+                                                           x.first + at.column * x.step)
+                                           : ABSENT;
 #pragma unroll
-            for (int quad = 0; quad < T::QUADS; ++quad)
-                visit(i, quad, offset + 16 * quad * layout.channel,
-                      exists ? p.outputs - output - 16 * quad : 0);
+            for (int row = 0; row < 4; ++row) {
+                const Offset offset = __shfl_sync(~0u, found, 8 * row + lane / 4);
+#pragma unroll
+                for (int quad = 0; quad < T::QUADS; ++quad)
+                    visit(first + row, quad, offset + (output + 16 * quad) * layout.channel,
+                          offset == ABSENT ? 0 : p.outputs - output - 16 * quad);
+            }
         }
     }
 };
 
-// A thread copies the same pixels and columns at every chunk, so all of a block's threads move by the same
-// steps. Taps come before chunks: neighbouring taps read the same memory, and find it in the L1 cache.
+// A warp copies whole chunks of a stage, so that it finds each chunk's tap once. Taps come before chunks in
+// the sum: neighbouring taps read the same memory, and find it in the L1 cache.
 template <class Format, class T> struct Loader {
-    static constexpr int COLUMNS = T::OUTPUTS * Format::PLANES, PASSES = ceil_div(T::PIXELS, T::THREADS);
-    const uint4 *sources[PASSES], *weights;
-    int left;  // chunks still to copy
-    int x_tap = 0, y_tap = 0, in_source = 0, in_weight = 0;
+    static constexpr int COLUMNS = T::OUTPUTS * Format::PLANES, WARPS = T::THREADS / WARP;
+    const uint4 *source, *weight;
+    uint32 pixels[T::PIXELS / WARP];
 
     template <class B>
-    INLINE Loader(const PackedSum& p, const B& block, int begin, int count, const uint4* source,
-                  const uint4* weight)
-        : left(count) {
-        const Phase &x = block.x, &y = block.y;
-        int chunk = block.group * p.chunks;
-        if (begin > 0 && count > 0)
-            x_tap = begin % x.taps, y_tap = begin / x.taps % y.taps, chunk += begin / x.taps / y.taps;
-        in_source = chunk * p.plane + y_tap * y.spacing * p.width + x_tap * x.spacing;
-        in_weight = (chunk * p.y.taps + y.tap + y_tap * y.tap_step) * p.x.taps + x.tap + x_tap * x.tap_step;
+    INLINE Loader(const PackedSum& p, const B& block, const uint4* source, const uint4* weight)
+        : source(source), weight(weight) {
 #pragma unroll
-        for (int i = 0; i < PASSES; ++i)
-            sources[i] = source + block.in_source(p, threadIdx.x + i * T::THREADS);
-        weights = weight + block.first_output * Format::PLANES + column();
+        for (int i = 0; i < T::PIXELS; i += WARP) {
+            const auto at = block.pixel(p, i + threadIdx.x % WARP);
+            pixels[i / WARP] = (at.image * p.height + block.y.origin + at.row * block.y.advance) * p.width +
+                               block.x.origin + at.column * block.x.advance;
+        }
     }
 
-    // Columns start at the last threads, which have no pixel in a narrow tile.
-    static INLINE int column() { return (threadIdx.x + COLUMNS) % T::THREADS; }
-
-    INLINE void start(const PackedSum& p, const Phase& y, const Phase& x, uint4* stage) {
+    // The chunks of the sum from `first`; those from `end` on are zeros.
+    template <class B>
+    INLINE void start(const PackedSum& p, const B& block, int first, int end, uint4* stage) const {
+        const int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
+        const Phase &y = block.y, &x = block.x;
+        stage += warp * PITCH<Format, T> + lane;
 #pragma unroll
-        for (int chunk = 0; chunk < T::CHUNKS; ++chunk, stage += PITCH<Format, T>) {
+        for (int step = 0; step < T::CHUNKS; step += WARPS, stage += WARPS * PITCH<Format, T>) {
+            if (step + WARPS > T::CHUNKS && warp >= T::CHUNKS - step) break;
+            int chunk = first + step + warp;
+            const bool exists = chunk < end;
+            const int x_tap = block.x_taps.take(chunk), y_tap = block.y_taps.take(chunk);
+            chunk += block.group * p.chunks;
+            const uint32 in_source = chunk * p.plane + y_tap * y.spacing * p.width + x_tap * x.spacing;
+            const uint32 tap =
+                (chunk * p.y.taps + y.tap + y_tap * y.tap_step) * p.x.taps + x.tap + x_tap * x.tap_step;
+            const uint4* columns =
+                weight + ((tap * p.padded_outputs + block.first_output) * Format::PLANES + lane);
 #pragma unroll
-            for (int i = 0; i < T::PIXELS; i += T::THREADS)
-                if (i + T::THREADS <= T::PIXELS || threadIdx.x < T::PIXELS - i)
-                    copy_bits_async(stage + i + threadIdx.x, sources[i / T::THREADS] + in_source,
-                                    chunk < left);
+            for (int i = 0; i < T::PIXELS; i += WARP)
+                copy_bits_async(stage + i, source + (in_source + pixels[i / WARP]), exists);
 #pragma unroll
-            for (int i = 0; i < COLUMNS; i += T::THREADS)
-                if (i + T::THREADS <= COLUMNS || column() < COLUMNS - i)
-                    copy_bits_async(stage + T::PIXELS + i + column(),
-                                    weights + in_weight * (p.padded_outputs * Format::PLANES) + i,
-                                    chunk < left);
-            in_source += x.spacing, in_weight += x.tap_step;
-            if (++x_tap < x.taps) continue;
-            x_tap = 0;
-            in_source += y.spacing * p.width - x.taps * x.spacing;
-            in_weight += y.tap_step * p.x.taps - x.taps * x.tap_step;
-            if (++y_tap < y.taps) continue;
-            y_tap = 0;
-            in_source += p.plane - y.taps * y.spacing * p.width;
-            in_weight += (p.y.taps - y.taps * y.tap_step) * p.x.taps;
+            for (int i = 0; i < COLUMNS; i += WARP)
+                if (i + WARP <= COLUMNS || lane < COLUMNS - i)
+                    copy_bits_async(stage + T::PIXELS + i, columns + i, exists);
         }
-        left -= T::CHUNKS;
     }
 };
 
@@ -123,7 +128,7 @@ INLINE void add_constants(float (&sums)[4 * T::QUADS], const PackedSum& p, const
                           const float* constants) {
     constants += block.group * p.segments * p.padded_outputs + block.first_output + T::warp_output() +
                  threadIdx.x % 4 * 4;
-#pragma unroll 4
+#pragma unroll 3
     for (int segment = 0; segment < p.segments; ++segment, constants += p.padded_outputs)
 #pragma unroll
         for (int j = 0; j < 4 * T::QUADS; ++j) sums[j] += Pack<float, 4>::load(constants + j / 4 * 16)[j % 4];
@@ -137,15 +142,17 @@ __global__ void __launch_bounds__(T::THREADS, T::RESIDENT)
                const float* __restrict__ constants, const typename X::Type* __restrict__ x) {
     constexpr int STAGE = T::CHUNKS * PITCH<Format, T>;
     const Block<DIRECTION, T> block(p);
-    const bool fits = verdict->fits();
-    const Format format = verdict->format;
-    if (blockIdx.x == 0 && threadIdx.x == 0) verdict->gate = !fits;
-
     const int length = p.chunks * block.y.taps * block.x.taps;
     const int share = p.splits.quotient(length + p.splits.value - 1), begin = block.split * share;
     const int count = greatest(least(share, length - begin), 0);
-    Loader<Format, T> loader(p, block, begin, count, source, weight);
+    const Loader<Format, T> loader(p, block, source, weight);
     uint4* stages = shared_memory<uint4>();
+    const auto start = [&](int stage, int buffer) {
+        loader.start(p, block, begin + stage * T::CHUNKS, begin + count, stages + buffer * STAGE);
+    };
+    if (count > 0) start(0, 0);
+
+    const Format format = verdict->format;
 
     Fragment<Format, T> fragment;
     typename X::template Loaded<4> xs[T::ROWS][T::QUADS] = {};
@@ -156,16 +163,15 @@ __global__ void __launch_bounds__(T::THREADS, T::RESIDENT)
 #pragma unroll
             for (int j = 0; j < 4; ++j) fragment.anchor(row, 4 * quad + j, xs[row][quad][j]);
         });
-    } else if (block.split == 0 && fits) {
+    } else if (block.split == 0) {
         add_constants<T>(offsets, p, block, constants);
     }
 
-    main_loop(
-        fits ? ceil_div(count, T::CHUNKS) : 0,
-        [&](int, int buffer) { loader.start(p, block.y, block.x, stages + buffer * STAGE); },
-        [&](int stage, int buffer) {
-            fragment.add_stage(stages + buffer * STAGE, least(T::CHUNKS, count - stage * T::CHUNKS));
-        });
+    const bool fits = verdict->fits();
+    if (blockIdx.x == 0 && threadIdx.x == 0) verdict->gate = !fits;
+    main_loop<true>(fits ? ceil_div(count, T::CHUNKS) : 0, start, [&](int stage, int buffer) {
+        fragment.add_stage(stages + buffer * STAGE, least(T::CHUNKS, count - stage * T::CHUNKS));
+    });
 
     out += block.split * p.split_stride;
     block.each_quad(p, p.out, [&](int row, int quad, Offset offset, int outputs) {

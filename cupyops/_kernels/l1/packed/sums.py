@@ -102,6 +102,10 @@ class PackedSum(NamedTuple):
                 "segments": ints(packing.segments),
                 "columns": divisors(p.phase_extent(p.x)),
                 "rows": divisors(p.phase_extent(p.y)),
+                "y_taps": divisors(p.taps(p.y)),
+                "x_taps": divisors(p.taps(p.x)),
+                "fewer_y_taps": divisors(p.taps(p.y) - 1),
+                "fewer_x_taps": divisors(p.taps(p.x) - 1),
                 **{name: divisors(extent) for name, extent in self.extents.items()},
             }
         )
