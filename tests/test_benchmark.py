@@ -6,11 +6,12 @@ import threading
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 import bench
 import numpy as np
 import pytest
-from benchmarks import checks, peers, runner, suites, timing
+from benchmarks import checks, libraries, peers, runner, suites, timing
 from benchmarks.cases import Case
 from benchmarks.data import Operand
 from benchmarks.operators import Layer, cdist, elementwise, loss
@@ -75,6 +76,29 @@ def test_a_contender_that_kills_its_process_loses_only_its_cell(torch):
     assert timings["crash"] == {"error": "its process died"}
     assert timings["before"]["seconds"] > 0
     assert timings["after"]["seconds"] > 0
+
+
+@dataclass(frozen=True)
+class Compiling(Case):
+    folder: Path
+
+    def contenders(self):
+        return dict.fromkeys(["ours", "eager", "compile", "xla"])
+
+    def pieces(self):
+        return [(self.folder / "piece").touch]
+
+    def run_once(self, name):
+        if name == "xla":
+            threading.Event().wait()
+        (self.folder / name).touch()
+
+
+def test_everything_that_compiles_is_compiled_beforehand_or_given_up(torch, tmp_path, monkeypatch):
+    monkeypatch.setattr(runner, "XLA_LIMIT", 0.01)
+    too_slow = runner.compile_all([Compiling("case", tmp_path)], peers.LIBRARY, {}, jobs=1)
+    assert list(too_slow) == [("case", "xla")]
+    assert {path.name for path in tmp_path.iterdir()} == {"ours", "compile", "piece"}
 
 
 def hang(announce):
@@ -159,6 +183,11 @@ def test_xla_peers_compute_what_we_do(work):
     jax = pytest.importorskip("jax")
     with jax.default_matmul_precision("highest"):
         assert_same_results(work, peers.implementation("xla", work.operator), jax.numpy.asarray)
+
+
+def test_xla_knows_the_option_that_stops_its_autotuning():
+    jax = pytest.importorskip("jax")
+    assert libraries.load("jax").jit(jax.numpy.negative, autotune=False)(2.0) == -2
 
 
 @pytest.mark.parametrize(("depth", "shape"), networks.INPUTS.items())

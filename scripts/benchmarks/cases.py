@@ -36,7 +36,8 @@ class Case:
     def run_once(self, name: str) -> None:
         contender = self.contenders()[name]()
         library = libraries.load(contender.library)
-        library.run(lambda: library.jit(contender.function)(*map(library.adopt, contender.sets[0])))
+        function = library.jit(contender.function, contender.autotune)
+        library.run(lambda: function(*map(library.adopt, contender.sets[0])))
 
     def time(self, names: Collection[str], announce: Announce) -> dict[str, Timing]:
         chosen = {name: build for name, build in self.contenders().items() if name in names}
@@ -137,7 +138,8 @@ class Call(Case):
 
         def peer(name: str) -> Contender:
             function = peers.implementation(name, called.operator)
-            return contender(work, function, peers.LIBRARY[peers.kind(name)], 16 if "bf16" in name else None)
+            built = contender(work, function, peers.LIBRARY[peers.kind(name)], 16 if "bf16" in name else None)
+            return replace(built, autotune="untuned" not in name)
 
         builders: dict[str, Builder] = {"ours": ours}
         builders |= {f"bits={bits}": functools.partial(ours, bits) for bits in self.bits}

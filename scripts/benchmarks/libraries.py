@@ -29,7 +29,7 @@ class Library:
         """One of `argument_sets`' arrays as this library's, without a copy."""
         return array
 
-    def jit(self, function: Callable[..., Any]) -> Any:
+    def jit(self, function: Callable[..., Any], autotune: bool) -> Any:
         return function
 
     def own_stream(self) -> AbstractContextManager[Any]:
@@ -149,8 +149,9 @@ class Jax(Library):
     def adopt(self, array: Any) -> Any:
         return self.jax.numpy.from_dlpack(array)
 
-    def jit(self, function: Callable[..., Any]) -> Any:
-        return self.jax.jit(function)
+    def jit(self, function: Callable[..., Any], autotune: bool) -> Any:
+        options = None if autotune else {"xla_gpu_experimental_enable_fusion_autotuner": False}
+        return self.jax.jit(function, compiler_options=options)
 
     def run(self, call: Thunk) -> None:
         self.jax.block_until_ready(call())

@@ -1,12 +1,13 @@
 """Compile every case in parallel, then time them one after another, printing and saving each as it ends."""
 
-import queue
+import importlib
 import random
 import tempfile
 import time
+from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -16,8 +17,8 @@ from .libraries import Thunk
 from .timing import Announce, Timing, describe
 from .worker import Lost, Worker
 
-COMPILE_LIMIT = 45  # seconds for a peer to compile a case; some fusions take XLA many minutes
-STEP_LIMIT = 60  # seconds for a contender to tune itself and be checked
+XLA_LIMIT = 20  # seconds to compile a case: most take 2, and some many minutes
+STEP_LIMIT = 75  # seconds for any other compile, or for a contender to tune itself and be checked
 
 Cell = tuple[str, str]  # the names of a case and of a contender
 
@@ -36,9 +37,14 @@ def _names(case: Case, chosen: Collection[str]) -> list[str]:
     return [name for name in case.contenders() if peers.kind(name) not in left_out]
 
 
-def _compile(call: Thunk, announce: Announce) -> None:
-    import torch  # noqa: F401 (its import is no part of the time limit)
+def _import(modules: Sequence[str], announce: Announce) -> None:
+    for module in modules:
+        if libraries.installed(module.partition(".")[0]):
+            importlib.import_module(module)
 
+
+def _compile(call: Thunk, announce: Announce) -> None:
+    _import(["torch", "cupy"], announce)  # before the time limit starts
     announce("compile")
     try:
         call()
@@ -55,32 +61,35 @@ def compile_all(
     pieces = list(dict.fromkeys(piece for case in cases for piece in case.pieces()))
     random.Random(0).shuffle(pieces)  # neighbours tend to need the same kernel
 
-    # The longest go first; the networks go last, when the pieces have compiled most of their kernels.
-    calls: queue.SimpleQueue[tuple[Cell | None, Thunk] | None] = queue.SimpleQueue()
-    for compiler in peers.COMPILERS:
-        for case, name in cells:
-            if peers.kind(name) == compiler:
-                calls.put(((case.name, name), partial(case.run_once, name)))
-    for piece in pieces:
-        calls.put((None, piece))
-    for case, name in reversed(cells):
-        if peers.kind(name) not in peers.LIBRARY:
-            calls.put((None, partial(case.run_once, name)))
+    def calls(kinds: Collection[str]) -> list[tuple[Cell, Thunk]]:
+        found = [(case, name) for case, name in cells if peers.kind(name) in kinds]
+        return [((case.name, name), partial(case.run_once, name)) for case, name in found]
+
+    # The networks go last, when the pieces have compiled most of their kernels.
+    ours = calls({peers.kind(name) for _, name in cells} - peers.LIBRARY.keys())[::-1]
+    by_inductor, by_xla = deque(calls(["compile"])), deque(calls(["xla"]))
+    by_nvrtc = deque([*((("", ""), piece) for piece in pieces), *ours])
     too_slow = {}
 
-    def work() -> None:
-        calls.put(None)
-        with closing(Worker(environment)) as worker:
-            for cell, call in iter(calls.get, None):
+    def drain(worker: Worker, queue: deque[tuple[Cell, Thunk]], limit: float) -> None:
+        with suppress(IndexError):  # another thread may take the last one
+            while True:
+                cell, call = queue.popleft()
                 try:
-                    worker.call(partial(_compile, call), COMPILE_LIMIT)
+                    worker.call(partial(_compile, call), limit)
                 except Lost as lost:
-                    if cell and lost.timed_out:
+                    if lost.timed_out and queue is not by_nvrtc:
                         too_slow[cell] = f"compiling gave {lost}"
 
+    def work(index: int) -> None:
+        with closing(Worker(environment)) as worker:
+            if index % 3 == 0:  # a process's first torch.compile costs as much as ten more
+                drain(worker, by_inductor, STEP_LIMIT)
+            drain(worker, by_xla, XLA_LIMIT)
+            drain(worker, by_nvrtc, STEP_LIMIT)
+
     with ThreadPoolExecutor(jobs) as pool:
-        for future in [pool.submit(work) for _ in range(jobs)]:
-            future.result()
+        list(pool.map(work, range(jobs)))
     return too_slow
 
 
@@ -123,7 +132,10 @@ def run(cases: Sequence[Case], chosen: Collection[str], output: Path, jobs: int)
 
     saved, fresh = results.load(output) if output.exists() else {}, {}
     with tempfile.TemporaryDirectory() as cache, closing(Worker(_environment(cache))) as worker:
-        too_slow = compile_all(cases, chosen, _environment(cache), jobs) if jobs else {}
+        with ThreadPoolExecutor(1) as pool:
+            if any(case.precompiled for case in cases):  # the timing process makes its slow imports meanwhile
+                pool.submit(worker.call, partial(_import, ["torch._inductor.compile_fx", "cupy"]), STEP_LIMIT)
+            too_slow = compile_all(cases, chosen, _environment(cache), jobs) if jobs else {}
         say(f"timing {len(cases)} cases, in microseconds")
         for case in cases:
             errors = {name: error for (owner, name), error in too_slow.items() if owner == case.name}

@@ -189,7 +189,7 @@ PUBLISHED = {
         "(training/|inference/)",
         _listing("ms", {title: _network_time(contender) for contender, title in NETWORKS.items()}),
     ),
-    "network-memory": Table("(training/|inference/)", _network_memory),
+    "network-memory": Table("training/", _network_memory),
     "precision": Table("precision/", _listing("T terms/s", PRECISION)),
     "adder": Table("adder/", _listing("µs", {**OURS, **RATE, **BESIDE_PEERS})),
     "weight-gradient": Table("weight-gradient/", _listing("µs", {**OURS, **_times(CUDNN)})),
@@ -201,7 +201,6 @@ PUBLISHED = {
             "µs", _times({"logsigmoid": "logsigmoid", "adder_conv2d": "adder_conv2d", "exp": "its own exp"})
         ),
     ),
-    "first-call": Table("first-call/", _listing("ms", {when: _time(when, 1e-3) for when in MOMENTS})),
     "numpy": Table("numpy/", _listing("ms", _times(HOST, 1e-3))),
 }
 TABLES = PUBLISHED | {
@@ -214,6 +213,7 @@ TABLES = PUBLISHED | {
     "memory-formats": Table("memory-formats/", PUBLISHED["memory"].rows),
     "lrn-grid": Table("lrn-grid/", _grid("share of limit", _share)),
     "cdist-shapes": Table("cdist-shapes/", PUBLISHED["cdist"].rows),
+    "first-call": Table("first-call/", _listing("ms", {when: _time(when, 1e-3) for when in MOMENTS})),
     "scaling": Table("scaling/", _scaling),
     "sweep:limit": Table("sweep/", _worst(_of_limit)),
     "sweep:streaming": Table(

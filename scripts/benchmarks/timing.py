@@ -38,6 +38,7 @@ class Contender:
     library: str = "cupy"  # whose arrays the function takes
     wall_clock: bool = False  # count the host's time too, as NumPy always does
     check: Callable[[Any], None] | None = None  # raises if the result for the first of `sets` is wrong
+    autotune: bool = True  # whether XLA tries several kernels for each fusion
 
 
 Builder = Callable[[], Contender]
@@ -79,7 +80,7 @@ def _prepare(
 ) -> tuple[Callable[[], float], int | None]:
     """Warm a contender up and check it. Returns a function that takes a sample, and a call's peak memory."""
     library = libraries.load(contender.library)
-    function = library.jit(contender.function)
+    function = library.jit(contender.function, contender.autotune)
     sets = [[library.adopt(array) for array in arguments] for arguments in contender.sets]
     check = contender.check or (lambda result: None)
 

@@ -9,7 +9,7 @@ Function = Callable[..., Any]
 
 # The kinds of peer, which a run may leave out, and whose arrays each takes.
 LIBRARY = {"eager": "torch", "compile": "torch", "xla": "jax", "cudnn": "torch"}
-COMPILERS = ("xla", "compile")  # the slower first
+XLA_FORMS = ("xla", "xla untuned")  # with autotuning, some broadcast sums do not compile in time
 
 
 def kind(name: str) -> str:
@@ -46,7 +46,7 @@ def _compiled(function: Function) -> Function:
 
 def _implementation(peer: str, operator: str) -> Function:
     match peer.split():
-        case ["xla"]:
+        case ["xla", *_]:
             return _find("xla", operator) if "adder" in operator else expression("jax.numpy", operator)
         case ["compile"]:
             return _compiled(_find("eager", operator))

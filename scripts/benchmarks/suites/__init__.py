@@ -6,10 +6,10 @@ from . import adder, distance, first_call, host, memory, networks, sweep
 
 def published() -> list[Case]:
     """What the docs show."""
-    modules = networks, adder, memory, distance, host, first_call
+    modules = networks, adder, memory, distance, host
     return [case for module in modules for case in module.cases()]
 
 
 def all_cases(seed: int) -> list[Case]:
     further = *adder.further_cases(), *memory.further_cases(), *distance.further_cases()
-    return [*published(), *further, *sweep.cases(seed)]
+    return [*published(), *further, *first_call.cases(), *sweep.cases(seed)]

@@ -6,6 +6,7 @@ from itertools import product
 
 from ..cases import Call, Case
 from ..operators import DIRECTIONS, Layer
+from ..peers import XLA_FORMS
 from ..timing import Builder
 
 HEADLINE = {
@@ -83,7 +84,7 @@ def cases() -> Iterator[Case]:
 
     for key, layer in HEADLINE.items():
         for title, work in (("forward", layer.work("forward")), ("both-gradients", layer.both_gradients())):
-            yield Call(f"adder/{key}/{title}", work, ("eager", "compile", "xla"), limit=False)
+            yield Call(f"adder/{key}/{title}", work, ("eager", "compile", *XLA_FORMS), limit=False)
 
     for key, layer in HEADLINE.items():
         work = layer.work("grad_weight", layout="channels-last")

@@ -6,6 +6,7 @@ from itertools import product
 from ..cases import Call
 from ..data import Operand
 from ..operators import cdist, dims
+from ..peers import XLA_FORMS
 
 # Rows of a, rows of b, and their length.
 SHAPES = [(4096, 4096, 256), (8192, 8192, 3), (1, 2**20, 128)]
@@ -19,7 +20,7 @@ def _calls(suite: str, shapes: list[tuple[int, int, int]], peers: tuple[str, ...
 
 
 def cases() -> Iterator[Call]:
-    return _calls("cdist", SHAPES, ("eager", "compile expression", "xla"))
+    return _calls("cdist", SHAPES, ("eager", "compile expression", *XLA_FORMS))
 
 
 def further_cases() -> Iterator[Call]:

@@ -176,4 +176,13 @@ def cases() -> Iterator[Network]:
         name = f"{'training' if training else 'inference'}/resnet{depth}/{'graph' if graph else 'eager'}"
         # An eager sample has several steps, so that the host runs ahead of the device as it does in use.
         budget = 0.05 if graph else 0.4 if training else 0.15
-        yield Network(name, depth, shape, training, graph, library="torch", budget=budget, keeps_memory=graph)
+        yield Network(
+            name,
+            depth,
+            shape,
+            training,
+            graph,
+            library="torch",
+            budget=budget,
+            keeps_memory=graph and training,
+        )
