@@ -1,5 +1,6 @@
 """AdderNet's layers."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import torch
@@ -10,7 +11,7 @@ from cupyops._arguments import integer, real
 from cupyops._bridges.torch import step
 from cupyops._bridges.torch.rescale import rescale
 from cupyops._ops.adder.operators import ADDER
-from cupyops._ops.adder.settings import AdderSettings, PerAxis, adder_settings, per_axis
+from cupyops._ops.adder.settings import AdderSettings, PerAxis, Range, adder_settings, per_axis, precision
 from cupyops.torch.layers import Layer
 
 
@@ -18,6 +19,9 @@ class Adder(Layer):
     """The parameters have the names and initial values of the published AdderNet code."""
 
     b: nn.Parameter | None
+    # Layers that 0.1.0 pickled have neither of their own.
+    bits: int | None = None
+    x_range: Range | None = None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         """Copies and unpickled layers skip `__init__`, but not this."""
@@ -26,12 +30,20 @@ class Adder(Layer):
         return layer
 
     def __init__(
-        self, shape: tuple[int, ...], bias: bool, eta: float | None, device: Any, dtype: Any
+        self,
+        shape: tuple[int, ...],
+        bias: bool,
+        eta: float | None,
+        bits: int | None,
+        x_range: Sequence[float] | None,
+        device: Any,
+        dtype: Any,
     ) -> None:
         super().__init__()
         if not isinstance(bias, bool):
             raise TypeError(f"bias must be True or False, not {bias!r}; pass dilation and groups by name")
         self.eta = None if eta is None else real("eta", eta, 0.0)
+        self.bits, self.x_range = precision(bits, x_range)
         self.adder = nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
         self.register_parameter("b", nn.Parameter(self.adder.new_empty(shape[0])) if bias else None)
         self.reset_parameters()
@@ -57,7 +69,8 @@ class Adder(Layer):
         return bridge.call(ADDER, (x, weight, self.b), settings)
 
     def extra_repr(self) -> str:
-        return f"{super().extra_repr()}, bias={self.b is not None}, eta={self.eta}"
+        given = [f", {name}={getattr(self, name)}" for name in ("bits", "x_range") if getattr(self, name)]
+        return f"{super().extra_repr()}, bias={self.b is not None}, eta={self.eta}{''.join(given)}"
 
 
 class AdderConv(Adder):
@@ -76,6 +89,8 @@ class AdderConv(Adder):
         dilation: PerAxis = 1,
         groups: int = 1,
         eta: float | None = 0.2,
+        bits: int | None = None,
+        x_range: Sequence[float] | None = None,
         device: Any = None,
         dtype: torch.dtype | None = None,
     ) -> None:
@@ -91,13 +106,25 @@ class AdderConv(Adder):
                 f"groups must divide in_channels ({in_channels}) and out_channels ({out_channels}); "
                 f"{groups} does not"
             )
-        super().__init__((out_channels, in_channels // groups, *kernel_size), bias, eta, device, dtype)
+        super().__init__(
+            (out_channels, in_channels // groups, *kernel_size), bias, eta, bits, x_range, device, dtype
+        )
         self.in_channels, self.out_channels, self.kernel_size = in_channels, out_channels, kernel_size
         self.stride, self.dilation, self.groups = settings.stride, settings.dilation, groups
         self.padding = padding if isinstance(padding, str) else settings.padding
 
     def forward(self, x: Tensor) -> Tensor:
-        settings = adder_settings(self._rank, self.stride, self.padding, self.dilation, self.groups, self.eta)
+        settings = adder_settings(
+            self._rank,
+            self.stride,
+            self.padding,
+            self.dilation,
+            self.groups,
+            self.eta,
+            self.bits,
+            self.x_range,
+            x,
+        )
         return self._convolve(x, self.adder, settings)
 
 
@@ -116,6 +143,8 @@ class AdderConv2d(AdderConv):
     eta : float or None
         The layer's learning rate: the weight gradient is rescaled to a root mean square of `eta`, by the
         backward pass and again at each `torch.optim` step. None leaves it alone.
+    bits, x_range
+        As for `cupyops.adder_conv2d`. Under CUDA autocast, None means 16 bits.
 
     Attributes
     ----------
@@ -167,18 +196,20 @@ class AdderLinear(Adder):
         bias: bool = False,
         *,
         eta: float | None = 0.2,
+        bits: int | None = None,
+        x_range: Sequence[float] | None = None,
         device: Any = None,
         dtype: torch.dtype | None = None,
     ) -> None:
         shape = integer("out_features", out_features, 1), integer("in_features", in_features, 1)
-        super().__init__(shape, bias, eta, device, dtype)
+        super().__init__(shape, bias, eta, bits, x_range, device, dtype)
         self.out_features, self.in_features = shape
 
     def forward(self, x: Tensor) -> Tensor:
         if x.ndim == 0 or x.shape[-1] != self.in_features:
             raise ValueError(f"x must have shape (..., {self.in_features}), not {tuple(x.shape)}")
         # Each row is a signal of length 1.
-        settings = adder_settings(1, 1, 0, 1, 1, self.eta)
+        settings = adder_settings(1, 1, 0, 1, 1, self.eta, self.bits, self.x_range, x)
         y = self._convolve(x.reshape(-1, self.in_features, 1), self.adder.unsqueeze(2), settings)
         return y.reshape(*x.shape[:-1], self.out_features)
 

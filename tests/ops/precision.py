@@ -1,6 +1,9 @@
 """The bounds of `bits`, and a way to force the packed kernels on layers too small to gain from them."""
 
+import sys
+
 import numpy as np
+import pytest
 
 import cupyops
 from cupyops._kernels.l1 import costs
@@ -12,27 +15,37 @@ from tests.oracles import Exact, assert_close, f64, normal, run
 QUICKEST = costs.quickest
 
 
-def force(monkeypatch, wanted=lambda choice: True):
-    """Planners take the packed choice that is quickest among the wanted. Returns the list of those taken."""
-    taken = []
+@pytest.fixture
+def force(monkeypatch):
+    """Makes planners take the quickest packed choice that a function wants, or else the exact kernels.
 
-    def quickest(estimates):
-        estimates = list(estimates)
-        packed = [e for e in estimates if isinstance(e[1], PackedSum | RoundedProducts) and wanted(e[1])]
-        taken.extend([QUICKEST(packed)] if packed else [])
-        return QUICKEST(packed or [e for e in estimates if e[1] is None] or estimates)
+    It returns the list of the packed choices taken.
+    """
 
-    monkeypatch.setattr(costs, "quickest", quickest)
+    def forget_plans():
+        for name in ("cupy", "torch.eager"):
+            if bridge := sys.modules.get(f"cupyops._bridges.{name}"):
+                bridge._prepare.cache_clear()
+
+    def force(wanted=lambda choice: True):
+        taken = []
+
+        def quickest(estimates):
+            estimates = list(estimates)
+            packed = [e for e in estimates if isinstance(e[1], PackedSum | RoundedProducts) and wanted(e[1])]
+            taken.extend([QUICKEST(packed)] if packed else [])
+            return QUICKEST(packed or [e for e in estimates if e[1] is None] or estimates)
+
+        monkeypatch.setattr(costs, "quickest", quickest)
+        forget_plans()
+        return taken
+
+    yield force
     forget_plans()
-    return taken
 
 
-def forget_plans():
-    import sys
-
-    for name in ("cupy", "torch.eager"):
-        if bridge := sys.modules.get(f"cupyops._bridges.{name}"):
-            bridge._prepare.cache_clear()
+def in_format(name):
+    return lambda choice: isinstance(choice, PackedSum) and choice.packing.format.field == name
 
 
 def function(weight, suffix=""):
@@ -88,11 +101,31 @@ def gradient_error(backend, which, g, x, weight, bits=16, where=..., **options):
     found = run(backend, function(weight, f"_grad_{which}"), g, x, weight, bits=bits, **options)
     exact = getattr(oracles, f"adder_conv2d_grad_{which}")(g, x, weight, **options).value
     assert found.shape == exact.shape and np.isfinite(f64(found)).all()
-    return rms((f64(found) - exact)[where]) / rms(exact[where])
+    error, size = (f64(found) - exact)[where], rms(exact[where])
+    assert (
+        np.abs(error).max() <= 50 * rms(error) or np.abs(error).max() <= 0.01 * np.abs(exact).max()
+    )  # no stray element
+    return rms(error) / size
 
 
 def layer(x, weight, layout=np.asarray, dtype="float32", **geometry):
-    """g, x and weight, given the last two's shapes: x as after a ReLU, and weights as wide as trained ones."""
-    x, weight = np.maximum(normal(x, dtype), 0).astype(dtype), normal(weight, dtype, seed=1, scale=3)
+    """g, x and weight, from two shapes: x as after a ReLU, and weights as wide as trained ones."""
+    x, weight = np.maximum(normal(x, dtype), 0).astype(dtype), normal(weight, dtype, seed=1, scale=5)
     g = normal(function(weight)(x, weight, **geometry).shape, seed=2)
     return layout(g), layout(x), layout(weight)
+
+
+def check_pass(backend, name, g, x, weight, **geometry):
+    """One pass against its bound, by the name of its field in PackedTuning."""
+    bias = normal(len(weight), weight.dtype, seed=3)
+    if name == "byte_grid":
+        check_grid(backend, x, weight, bias, **geometry)
+    elif name == "word_grid":
+        assert forward_error(backend, x, weight, bias, **geometry) <= 1
+    elif name == "knots":
+        assert gradient_error(backend, "input", g, x, weight, 8, x != 0, **geometry) <= 0.08
+    else:
+        assert (
+            gradient_error(backend, "weight" if name == "products" else "input", g, x, weight, **geometry)
+            <= 0.01
+        )

@@ -108,8 +108,8 @@ struct Float16Terms {
         return g * scale;
     }
     INLINE float weight(float w, int, uint32, bool& fits, float&) const {
-        fits &= is_finite(w);
-        return fmin(fmax(w / 2, -LARGEST), LARGEST);
+        fits &= fabs(w) < 1024;  // beyond, it could not be told from an x that is close by
+        return w / 2;
     }
     static INLINE uint32 anchor(float x) { return round_pair<false>(0.5f - x / 2, 0.5f - x / 2); }
     INLINE float result(const float* sums, float source_sum, float) const {

@@ -99,7 +99,7 @@ class Packing(NamedTuple):
 
     @property
     def segment_chunks(self) -> int:
-        """Only the forward pass has constants, of which every block of the sum adds up all segments."""
+        """A forward pass has few segments, since each block of the sum adds up their constants."""
         return (
             WARP_CHUNKS
             if self.problem.backward

@@ -1,0 +1,1 @@
+from tests.ops.precision import force  # noqa: F401
