@@ -108,7 +108,8 @@ def test_grad_scaler(device, dtype, fused):
 def test_a_loss_scale_that_never_stopped_growing(device, fused):
     """eta times the scale overflows, and the squares of eta over it vanish."""
     layer = layers.AdderConv2d(3, 4, 3, eta=4.0, device=device)
-    scaled_step(layer, device, {"adder": 4}, call=lambda x: layer(x) / 1e9, scale=2.0**126, fused=fused)
+    options = {"dtype": None, "scale": 2.0**126, "fused": fused}
+    scaled_step(layer, device, {"adder": 4}, call=lambda x: layer(x) / 1e9, **options)
 
 
 @on_each_device
@@ -418,8 +419,8 @@ def test_a_few_launches_and_no_synchronisation(device, request):
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         optimizer.step()
         torch.cuda.synchronize()
-    launches = [event.name for event in profile.events() if "LaunchKernel" in event.name]
-    assert 0 < len(launches) <= 12
+    launches = [event.name for event in profile.events() if event.device_type.name == "CUDA"]
+    assert 0 < len([name for name in launches if "Idle.step" not in name]) <= 12, launches
 
 
 @on_cuda

@@ -1,6 +1,6 @@
-"""Every name that PyTorch does not promise. Each is looked up on import, so a missing one is a clear error.
+"""Every name that PyTorch does not promise, looked up on import so that a missing one is a clear error.
 
-None has a public counterpart, except the raw stream, whose own takes as long as a launch.
+A name belongs here only if some supported version has no public counterpart, or one a microsecond slower.
 """
 
 from collections.abc import Callable
