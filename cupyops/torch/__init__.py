@@ -3,6 +3,8 @@
 """
 
 from cupyops.torch.adders import AdderConv1d, AdderConv2d, AdderLinear, scale_adder_gradients
+from cupyops.torch.calibration import calibrate
+from cupyops.torch.conversion import convert
 from cupyops.torch.layers import HuberLoss, LocalResponseNorm, LogSigmoid, SmoothL1Loss
 
 __all__ = [
@@ -13,5 +15,7 @@ __all__ = [
     "LocalResponseNorm",
     "LogSigmoid",
     "SmoothL1Loss",
+    "calibrate",
+    "convert",
     "scale_adder_gradients",
 ]

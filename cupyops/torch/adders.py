@@ -1,18 +1,20 @@
 """AdderNet's layers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
 
 import cupyops._bridges.torch as bridge
-from cupyops._arguments import integer, real
+from cupyops._arguments import choice, integer, real
 from cupyops._bridges.torch import step
 from cupyops._bridges.torch.rescale import rescale
 from cupyops._ops.adder.operators import ADDER
 from cupyops._ops.adder.settings import AdderSettings, PerAxis, Range, adder_settings, per_axis, precision
 from cupyops.torch.layers import Layer
+
+PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
 
 class Adder(Layer):
@@ -22,6 +24,7 @@ class Adder(Layer):
     # Layers that 0.1.0 pickled have neither of their own.
     bits: int | None = None
     x_range: Range | None = None
+    _observer: Callable[[Tensor], None] | None = None  # shown each input while `calibrate` runs
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         """Copies and unpickled layers skip `__init__`, but not this."""
@@ -62,11 +65,46 @@ class Adder(Layer):
         return self.b
 
     def _convolve(self, x: Tensor, weight: Tensor, settings: AdderSettings) -> Tensor:
+        if self._observer is not None:
+            self._observer(x)
         if step.autocasts_to_float16(weight) and step.reaches(self):
             # The op would refuse a computed weight, not knowing its layer. It narrows nothing either way.
             with torch.autocast(weight.device.type, torch.bfloat16):
                 return bridge.call(ADDER, (x, weight, self.b), settings)
         return bridge.call(ADDER, (x, weight, self.b), settings)
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        """The grid is no buffer: `half()` would round it, and reading it would wait for the GPU."""
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if self.x_range is not None:
+            destination[f"{prefix}bits"] = torch.tensor(self.bits, device="cpu")
+            destination[f"{prefix}x_range"] = torch.tensor(self.x_range, dtype=torch.float64, device="cpu")
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: Any,
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        keys = f"{prefix}bits", f"{prefix}x_range"
+        grid = {key: state_dict.pop(key) for key in keys if key in state_dict}  # the dict is torch's own copy
+        super()._load_from_state_dict(
+            state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
+        )
+        if len(grid) == 1:
+            missing_keys.extend(key for key in keys if key not in grid)
+        elif grid:
+            try:
+                bits, x_range = (value.tolist() for value in grid.values())
+                # Averaging or casting a whole state dict leaves a float.
+                whole = isinstance(bits, float) and bits.is_integer()
+                self.bits, self.x_range = precision(int(bits) if whole else bits, x_range)
+            except (AttributeError, TypeError, ValueError) as error:
+                error_msgs.append(f"{' and '.join(keys)} are not the tensors of a calibrated layer: {error}")
 
     def extra_repr(self) -> str:
         given = [f", {name}={getattr(self, name)}" for name in ("bits", "x_range") if getattr(self, name)]
@@ -76,6 +114,7 @@ class Adder(Layer):
 class AdderConv(Adder):
     _rank: ClassVar[int]
     _shown = ("in_channels", "out_channels", "kernel_size", "stride", "padding", "dilation", "groups")
+    padding_mode = "zeros"  # for layers that 0.1.0 pickled
 
     def __init__(
         self,
@@ -88,6 +127,7 @@ class AdderConv(Adder):
         *,
         dilation: PerAxis = 1,
         groups: int = 1,
+        padding_mode: str = "zeros",
         eta: float | None = 0.2,
         bits: int | None = None,
         x_range: Sequence[float] | None = None,
@@ -100,7 +140,7 @@ class AdderConv(Adder):
         )
         kernel_size = per_axis("kernel_size", kernel_size, self._rank, 1)
         settings = adder_settings(self._rank, stride, padding, dilation, groups, eta)
-        groups = settings.groups
+        groups, padding_mode = settings.groups, choice("padding_mode", padding_mode, PADDING_MODES)
         if in_channels % groups or out_channels % groups:
             raise ValueError(
                 f"groups must divide in_channels ({in_channels}) and out_channels ({out_channels}); "
@@ -112,12 +152,27 @@ class AdderConv(Adder):
         self.in_channels, self.out_channels, self.kernel_size = in_channels, out_channels, kernel_size
         self.stride, self.dilation, self.groups = settings.stride, settings.dilation, groups
         self.padding = padding if isinstance(padding, str) else settings.padding
+        self.padding_mode = padding_mode
+
+    def _margins(self) -> list[int]:
+        """The padding as `torch.nn.functional.pad` takes it: before and after each axis, from the last."""
+        settings = adder_settings(self._rank, self.stride, self.padding, self.dilation, self.groups, None)
+        margins: list[int] = []
+        for taps, dilation, padding in zip(
+            self.kernel_size, settings.dilation, settings.padding, strict=True
+        ):
+            total = (taps - 1) * dilation if settings.same else 2 * padding
+            margins = [total // 2, total - total // 2, *margins]
+        return margins
 
     def forward(self, x: Tensor) -> Tensor:
+        padding = self.padding
+        if self.padding_mode != "zeros":
+            x, padding = nn.functional.pad(x, self._margins(), self.padding_mode), "valid"
         settings = adder_settings(
             self._rank,
             self.stride,
-            self.padding,
+            padding,
             self.dilation,
             self.groups,
             self.eta,
@@ -126,6 +181,10 @@ class AdderConv(Adder):
             x,
         )
         return self._convolve(x, self.adder, settings)
+
+    def extra_repr(self) -> str:
+        mode = "" if self.padding_mode == "zeros" else f", padding_mode={self.padding_mode!r}"
+        return super().extra_repr() + mode
 
 
 class AdderConv2d(AdderConv):
@@ -136,7 +195,7 @@ class AdderConv2d(AdderConv):
 
     Parameters
     ----------
-    in_channels, out_channels, kernel_size, stride, padding, dilation, groups, device, dtype
+    in_channels, out_channels, kernel_size, stride, padding, dilation, groups, padding_mode, device, dtype
         As for `torch.nn.Conv2d`.
     bias : bool
         Whether to learn a bias.
@@ -144,7 +203,8 @@ class AdderConv2d(AdderConv):
         The layer's learning rate: the weight gradient is rescaled to a root mean square of `eta`, by the
         backward pass and again at each `torch.optim` step. None leaves it alone.
     bits, x_range
-        As for `cupyops.adder_conv2d`. Under CUDA autocast, None means 16 bits.
+        As for `cupyops.adder_conv2d`. Under CUDA autocast, None means 16 bits. With an `x_range`, the state
+        dict holds both; one that lacks them leaves them as they are.
 
     Attributes
     ----------
