@@ -6,6 +6,7 @@ from cupyops._ops.adder import (
     adder_conv1d_grad_input,
     adder_conv1d_grad_weight,
     adder_conv2d,
+    adder_conv2d_fused,
     adder_conv2d_grad_input,
     adder_conv2d_grad_weight,
 )
@@ -26,6 +27,7 @@ __all__ = [
     "adder_conv1d_grad_input",
     "adder_conv1d_grad_weight",
     "adder_conv2d",
+    "adder_conv2d_fused",
     "adder_conv2d_grad_input",
     "adder_conv2d_grad_weight",
     "huber_loss",

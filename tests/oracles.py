@@ -279,6 +279,15 @@ def adder_conv2d(x, weight, bias=None, *geometry, eta=None, **options):
     return Exact(bias - distance, np.abs(bias) + distance, weight[0].size)
 
 
+def adder_conv2d_fused(x, weight, scale, shift, *geometry, residual=None, relu=True, **options):
+    value, magnitude, terms = adder_conv2d(x, weight, None, *geometry, **options)
+    scale, shift = f64(scale)[:, None, None], f64(shift)[:, None, None]
+    residual = 0.0 if residual is None else f64(residual)
+    value = scale * value + shift + residual
+    magnitude = np.abs(scale) * magnitude + np.abs(shift) + np.abs(residual)
+    return Exact(np.maximum(value, 0) if relu else value, magnitude, terms)
+
+
 def adder_conv2d_grad_input(grad_output, x, weight, *geometry, **options):
     layer = _Unfolded(x, weight, *geometry, **options)
     sums = _pull(layer.to_rows(grad_output), layer.patches, layer.filters, lambda d: d.clip(-1, 1, out=d))
@@ -355,6 +364,7 @@ EXAMPLES = {
     "adder_conv1d_grad_input": {"grad_output": (2, 3, 6), **_CONV1D},
     "adder_conv1d_grad_weight": {"grad_output": (2, 3, 6), **_CONV1D},
     "adder_conv2d": {**_CONV2D, "bias": (3,)},
+    "adder_conv2d_fused": {**_CONV2D, "scale": (3,), "shift": (3,), "residual": (2, 3, 5, 6), "relu": False},
     "adder_conv2d_grad_input": {"grad_output": (2, 3, 5, 6), **_CONV2D},
     "adder_conv2d_grad_weight": {"grad_output": (2, 3, 5, 6), **_CONV2D, "eta": 0.2},
     "l1_cdist": _ROWS,

@@ -177,7 +177,7 @@ def test_0_d(backend, function):
 def test_empty_batch(backend, function):
     arguments = example(function.__name__)
     for key, array in arrays_of(arguments).items():
-        if array.ndim and key not in ("weight", "bias"):
+        if array.ndim and key not in ("weight", "bias", "scale", "shift"):
             arguments[key] = array[:0]
     results = each(run(backend, function, **arguments))
     for result, exact in zip(results, exact_results(function, arguments), strict=True):

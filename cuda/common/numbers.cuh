@@ -35,3 +35,6 @@ template <class C, class T> INLINE C convert(T value) {
     else if constexpr (SAME<T, bfloat16>) return from_bits<float>(uint32(value.bits) << 16);
     else return value;
 }
+
+// max(x, 0) if RELU, keeping NaN.
+template <bool RELU, class C> INLINE C rectified(C x) { return RELU && x < 0 ? 0 : x; }

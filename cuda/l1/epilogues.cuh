@@ -29,6 +29,30 @@ template <int SIGN> struct Biased : Unchanged {
     }
 };
 
+// scale * (bias - sum) + shift + residual, then a ReLU if RELU. The scale and the shift are laid out like the
+// bias, and the residual, which may be absent, like the result. Split-K adds the last two once, and rectifies
+// afterwards.
+template <bool RELU, class Scale, class Shift, class Residual = Shift> struct Affine : Biased<-1> {
+    const Scale* scales;
+    const Shift* shifts;
+    const Residual* residual;
+
+    INLINE Affine(const Scale* scales, const Shift* shifts, const Residual* residual = nullptr)
+        : scales(scales), shifts(shifts), residual(residual) {}
+
+    template <class C, class Extra> INLINE auto for_strip(const Extra* biases, const Destination& to) const {
+        const auto biased = Biased<-1>::for_strip<C>(biases, to);
+        const bool first = to.exists && to.split == 0;
+        const C scale = read_if<C>(to.exists, scales + to.in_extra),
+                shift = read_if<C>(first, shifts + to.in_extra);
+        return [=, residual = residual](C sum, int m) {
+            const C added =
+                read_if<C>(residual && first && m < to.count, residual + (to.in_out + m * to.step));
+            return rectified<RELU>(scale * biased(sum, m) + shift + added);
+        };
+    }
+};
+
 // Makes the kernel return at once if *gate is 0, so that an earlier kernel can decide whether this one runs.
 template <class Epilogue> struct Gated : Epilogue {
     const int32* gate;

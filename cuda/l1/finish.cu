@@ -10,7 +10,7 @@ struct alignas(8) Partials {
 };
 
 // `out` may be the first partial result. With `squares`, each block writes the sum of its squared totals.
-template <class C, class Out, int V>
+template <class C, class Out, int V, bool RELU>
 __global__ void __launch_bounds__(THREADS)
     add_partials(const Partials p, Out* out, const C* partials, double* squares) {
     const int width = THREADS / p.pack_threads, part = threadIdx.x / width;
@@ -35,6 +35,8 @@ __global__ void __launch_bounds__(THREADS)
             if (threadIdx.x < half) add(shared + (threadIdx.x + half) * V);
         }
         if (part == 0 && pack < p.size) {
+#pragma unroll
+            for (int v = 0; v < V; ++v) sum[v] = rectified<RELU>(sum[v]);
             Pack<Out, V>::of(sum).store(out + pack * V);
             for (int v = 0; squares && v < V; ++v) square += double(sum[v]) * sum[v];
         }

@@ -433,7 +433,7 @@ def test_vmap(device, call):
 @pytest.mark.parametrize("name", [name for name in EXAMPLES if "grad_weight" not in name])
 def test_vmap_over_activations_takes_one_call(launched, name):
     call = Call(name)
-    mapped = [key not in ("weight", "bias") for key in call.keys]
+    mapped = [key not in ("weight", "bias", "scale", "shift") for key in call.keys]
     torch.vmap(call, tuple(-1 if flag else None for flag in mapped))(*put(call.batch(mapped)[0], "cpu"))
     assert len(launched) == len(call.exact())
 

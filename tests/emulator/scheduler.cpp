@@ -14,7 +14,7 @@ Dimension threadIdx, blockIdx, blockDim, gridDim;
 unsigned char* shared_bytes;
 
 namespace {
-constexpr int MAX_THREADS = 512, STACK = 64 << 10, WARP = 32;
+constexpr int MAX_THREADS = 1024, STACK = 64 << 10, WARP = 32;
 enum State { READY, AT_WARP_BARRIER, AT_BLOCK_BARRIER, DONE };
 struct Copy {
     void* to;

@@ -1,12 +1,12 @@
-"""The bounds of 16 bits, which is a default and must hold on any operands, and of the 8-bit input gradient."""
+"""The bounds of 16 bits, which must hold on any operands, and those of the 8-bit input gradient."""
 
 import numpy as np
 import pytest
 
 import cupyops
 from tests import oracles
-from tests.oracles import assert_same_bits, normal, run
 from tests.ops.precision import forward_error, gradient_error, in_format, layer
+from tests.oracles import assert_same_bits, normal, run
 
 X, WEIGHT, G = (4, 32, 8, 8), (16, 32, 3, 3), (4, 16, 8, 8)
 

@@ -5,8 +5,8 @@ import pytest
 
 import cupyops
 from tests import oracles
-from tests.oracles import assert_close, channels_last, normal, run
 from tests.ops.precision import check_grid, layer
+from tests.oracles import assert_close, channels_last, normal, run
 
 
 @pytest.fixture(params=[True, False], ids=["bytes", "floats"])

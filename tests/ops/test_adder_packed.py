@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from cupyops._plan.tuning import HOPPER
-from tests.oracles import channels_last, shifted
 from tests.ops.precision import check_pass, in_format, layer
+from tests.oracles import channels_last, shifted
 
 PASSES = ["byte_grid", "word_grid", "float16_terms", "knots", "products"]
 

@@ -33,7 +33,8 @@ template <class T, bool VECTOR_> struct Channels {
         return loaded;
     }
 
-    static INLINE void write(T* first, const Layout& layout, int count, const float (&values)[4]) {
+    // Four channels.
+    static INLINE void write(T* first, const Layout& layout, int count, const float* values) {
 #pragma unroll
         for (int i = 0; i < 4; i += V)
             Pack<T, V>::of(values + i).store_global(i < count, first + i * layout.channel);
@@ -41,7 +42,8 @@ template <class T, bool VECTOR_> struct Channels {
 };
 
 // A lane's results are four adjacent channels, so that they move as one vector. Tensor cores give lane j the
-// columns 2j and 2j + 1 of each tile of eight, so every 16 channels are stored in this order.
+// columns 2j and 2j + 1 of each tile of eight, so shared memory has every 16 channels in this order.
 INLINE constexpr int column_of(int channel) {
     return channel % 4 / 2 * 8 + channel % 16 / 4 * 2 + channel % 2;
 }
+INLINE constexpr int channel_of(int column) { return column % 8 / 2 * 4 + column % 16 / 8 * 2 + column % 2; }

@@ -4,7 +4,8 @@
 //     weight      [group][chunk][y tap][x tap][column]
 //     constants   [group][segment][output], whose sum over the segments is added to the output's results
 //
-// An element is a chunk: 16 bytes of adjacent channels. Every 16 outputs have 16 columns for each plane.
+// An element is a chunk: 16 bytes of adjacent channels. Every 16 outputs have 16 columns for each plane,
+// and the last 16 are filled up.
 #include "l1/packed/formats.cuh"
 
 // Levels are rounded here, by an addition that leaves them in the low bits.
@@ -23,25 +24,43 @@ template <class Value> INLINE uint4 chunk_of(const float (&values)[PACK<Value>])
 
 constexpr uint32 GOLDEN = 0x9e3779b9;  // steps of it spread a chunk's seeds evenly
 
-template <class Source, class Format>
-INLINE void pack_source(const Packing& p, const Format& format, int item, uint4* packed,
-                        const typename Source::Type* source, bool& fits) {
-    constexpr int WIDTH = PACK<typename Format::Value>;
-    int group = item, image = p.run.take(group);
-    const int chunk = p.chunks.take(group);
-    image += p.runs.take(group) * p.run.value;
-    packed += (group * p.chunks.value + chunk) * p.runs.value * p.run.value + image;
-    const int x = p.columns.first + p.columns.count.take(image) * p.columns.step;
-    const int y = p.rows.first + p.rows.count.take(image) * p.rows.step;
-    const bool exists = image < p.images && unsigned(y) < p.rows.extent && unsigned(x) < p.columns.extent;
-    const auto loaded =
-        Source::template read<WIDTH>(source + p.source.offset(group, image, chunk * WIDTH, y, x), p.source,
-                                     exists ? p.channels - chunk * WIDTH : 0);
-    float values[WIDTH];
+// The chunks of the source that a thread has in flight, a grid apart.
+template <class Source, class Format> struct SourceBatch {
+    static constexpr int WIDTH = PACK<typename Format::Value>, SIZE = 32 / WIDTH / (Source::VECTOR ? 1 : 2);
+    typename Source::template Loaded<WIDTH> loaded[SIZE];
+    int places[SIZE];  // in the packed source, or -1
+
+    INLINE void load(const Packing& p, int item, const typename Source::Type* source) {
 #pragma unroll
-    for (int i = 0; i < WIDTH; ++i) values[i] = format.source(loaded[i], scrambled(item) + i * GOLDEN, fits);
-    *packed = chunk_of<typename Format::Value>(values);
-}
+        for (int i = 0; i < SIZE; ++i, item += gridDim.x * PACK_THREADS) {
+            places[i] = -1;
+            if (item >= p.items) continue;
+            int group = item, image = p.run.take(group);
+            const int chunk = p.chunks.take(group);
+            image += p.runs.take(group) * p.run.value;
+            places[i] = (group * p.chunks.value + chunk) * p.runs.value * p.run.value + image;
+            const int x = p.columns.first + p.columns.count.take(image) * p.columns.step;
+            const int y = p.rows.first + p.rows.count.take(image) * p.rows.step;
+            const bool exists =
+                image < p.images && unsigned(y) < p.rows.extent && unsigned(x) < p.columns.extent;
+            loaded[i] =
+                Source::template read<WIDTH>(source + p.source.offset(group, image, chunk * WIDTH, y, x),
+                                             p.source, exists ? p.channels - chunk * WIDTH : 0);
+        }
+    }
+
+    INLINE void store(const Format& format, uint4* packed, bool& fits) const {
+#pragma unroll
+        for (int i = 0; i < SIZE; ++i) {
+            if (places[i] < 0) break;
+            float values[WIDTH];
+#pragma unroll
+            for (int v = 0; v < WIDTH; ++v)
+                values[v] = format.source(loaded[i][v], scrambled(places[i]) + v * GOLDEN, fits);
+            packed[places[i]] = chunk_of<typename Format::Value>(values);
+        }
+    }
+};
 
 // The lanes take eight outputs by four chunks.
 template <class Weight, class Format, class Bias>
@@ -52,7 +71,7 @@ INLINE void pack_weights(const Packing& p, const Format& format, int task, uint4
     const int segment = p.segments.take(group), output = p.eights.take(group) * 8 + threadIdx.x % 8;
     const int outputs = p.eights.value * 8, length = p.chunks.value * p.y.taps * p.x.taps;
     const int begin = segment * p.segment_chunks, end = least(begin + p.segment_chunks, length);
-    packed += (group * length * outputs + output / 16 * 16) * Format::PLANES + column_of(output);
+    packed += (group * length * outputs + output / 16 * 16) * Format::PLANES + output % 16;
     float constant = 0;
 #pragma unroll 2
     for (int k = begin + threadIdx.x % WARP / 8; k < end; k += 4) {
@@ -81,31 +100,33 @@ INLINE void pack_weights(const Packing& p, const Format& format, int task, uint4
 }
 
 template <class Format, class Source, class Weight, class X, class Bias>
-__global__ void __launch_bounds__(PACK_THREADS, 4)
+__global__ void __launch_bounds__(PACK_THREADS, 1)
     pack_operands(const Packing p, Verdict<Format>* __restrict__ verdict, uint4* __restrict__ packed_source,
                   uint4* __restrict__ packed_weight, float* __restrict__ constants,
                   const typename Source::Type* __restrict__ source,
                   const typename Weight::Type* __restrict__ weight, const X* __restrict__ x,
                   const Bias* __restrict__ bias, const Reach<float>* __restrict__ surveys) {
-    Sample sample;
-#pragma unroll
-    for (int i = 0; i < DRAWS; ++i) sample.draws[i] = draw_term<Format::GRADIENT>(p, i, source, weight, x);
+    const int threads = gridDim.x * PACK_THREADS;
+    int item = blockIdx.x * PACK_THREADS + threadIdx.x;
+    Sample sample{};
+    if (sample.draws()) sample.draw = draw_term<Format::GRADIENT>(p, source, weight, x);
+    SourceBatch<Source, Format> batch;
+    batch.load(p, item, source);  // memory stays busy while the format is chosen
     const Format format = Format::choose(p, sample, surveys);
     bool fits = format.fits;
+    batch.store(format, packed_source, fits);
 
-    // The weights start in the last blocks, which have the least of the source.
-    const int tasks = p.groups * p.eights.value * p.segments.value, threads = gridDim.x * PACK_THREADS;
-    for (int task = (gridDim.x - 1 - blockIdx.x) + threadIdx.x / WARP * gridDim.x; task < tasks;
+    // The weight may have come packed.
+    const int tasks = packed_weight ? p.groups * p.eights.value * p.segments.value : 0;
+    for (int task = threadIdx.x / WARP * gridDim.x + gridDim.x - 1 - blockIdx.x; task < tasks;
          task += threads / WARP)
         pack_weights<Weight>(p, format, task, packed_weight, constants, weight, bias, fits);
-    const int items = p.groups * p.runs.value * p.chunks.value * p.run.value;
-#pragma unroll 2
-    for (int item = blockIdx.x * PACK_THREADS + threadIdx.x; item < items; item += threads)
-        pack_source<Source>(p, format, item, packed_source, source, fits);
+#pragma unroll 1
+    while ((item += batch.SIZE * threads) < p.items)
+        batch.load(p, item, source), batch.store(format, packed_source, fits);
 
     const bool misfit = across_block<Plus>(int(!fits));
-    for (int block = blockIdx.x + threadIdx.x * gridDim.x; block < MOST_PACK_BLOCKS;
-         block += PACK_THREADS * gridDim.x)
+    if (const int block = blockIdx.x + threadIdx.x * gridDim.x; block < MOST_PACK_BLOCKS)
         verdict->misfits[block] = misfit;
     if (blockIdx.x == 0 && threadIdx.x == 0) verdict->format = format;
 }

@@ -7,7 +7,8 @@
 #include "l1/packed/grid.cuh"
 #include "l1/window.cuh"
 
-constexpr int PACK_THREADS = 256, DRAWS = 2, SAMPLE_SIZE = PACK_THREADS * DRAWS;
+// Every block pays for the sample, so there is only one on each multiprocessor.
+constexpr int PACK_THREADS = 1024, SAMPLE_SIZE = 512;
 
 // Along one axis, pixel i of the packed source is pixel first + i * step of the array, or 0 outside it.
 struct PackedAxis {
@@ -24,6 +25,7 @@ struct alignas(8) Packing {
     int groups, images, channels, outputs;
     // The source's chunks are numbered by these, from the fastest, and then by group.
     Divisor<> run, chunks, runs;
+    int items;
     // A warp packs one segment of the sums of eight outputs. Such tasks are numbered by these, and then by
     // group.
     Divisor<> segments, eights;
@@ -42,8 +44,8 @@ struct Draw {
 };
 
 template <bool GRADIENT, class Source, class Weight, class X>
-INLINE Draw draw_term(const Packing& p, int index, const Source* source, const Weight* weight, const X* x) {
-    uint32 seed = (index * PACK_THREADS + threadIdx.x) * 16;
+INLINE Draw draw_term(const Packing& p, const Source* source, const Weight* weight, const X* x) {
+    uint32 seed = threadIdx.x * 16;
     const auto below = [&](int count) { return int(__umulhi(scrambled(++seed), count)); };
     const int group = below(p.groups), channel = below(GRADIENT ? p.outputs : p.channels);
     const int y_tap = below(p.y.taps), x_tap = below(p.x.taps);
@@ -67,13 +69,11 @@ INLINE Draw draw_term(const Packing& p, int index, const Source* source, const W
 
 // The whole block calls its functions, with a function of a Draw.
 struct Sample {
-    Draw draws[DRAWS];
+    Draw draw;
 
+    static INLINE bool draws() { return threadIdx.x < SAMPLE_SIZE; }
     template <class Op, class Function> INLINE float reduce(Function function) const {
-        float total = 0;
-#pragma unroll
-        for (const Draw& draw : draws) total = Op{}(total, float(function(draw)));
-        return across_block<Op>(total);
+        return across_block<Op>(draws() ? float(function(draw)) : 0);
     }
     template <class Function> INLINE float mean(Function function) const {
         return reduce<Plus>(function) / SAMPLE_SIZE;

@@ -37,6 +37,8 @@ template <Direction DIRECTION, class T> struct Block {
         x_taps = DIRECTION != PHASED || x.taps == p.x_taps.value ? p.x_taps : p.fewer_x_taps;
     }
 
+    INLINE int own_output() const { return first_output + T::warp_output() + threadIdx.x % 4 * 4; }
+
     struct Pixel {
         int image, row, column;
         bool exists;  // or else the others are those of one that does
@@ -56,7 +58,7 @@ template <Direction DIRECTION, class T> struct Block {
     template <class Visit>
     INLINE void each_quad(const PackedSum& p, const Layout& layout, Visit visit) const {
         constexpr Offset ABSENT = Offset(1) << (8 * sizeof(Offset) - 1);
-        const int lane = threadIdx.x % WARP, output = first_output + T::warp_output() + lane % 4 * 4;
+        const int lane = threadIdx.x % WARP, output = own_output();
 #pragma unroll
         for (int first = 0; first < T::ROWS; first += 4) {
             const Pixel at = pixel(p, T::warp_pixel() + 8 * first + lane);
@@ -98,6 +100,7 @@ template <class Format, class T> struct Loader {
     INLINE void start(const PackedSum& p, const B& block, int first, int end, uint4* stage) const {
         const int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
         const Phase &y = block.y, &x = block.x;
+        const int present = (p.padded_outputs - block.first_output) * Format::PLANES;
         stage += warp * PITCH<Format, T> + lane;
 #pragma unroll
         for (int step = 0; step < T::CHUNKS; step += WARPS, stage += WARPS * PITCH<Format, T>) {
@@ -109,15 +112,15 @@ template <class Format, class T> struct Loader {
             const uint32 in_source = chunk * p.plane + y_tap * y.spacing * p.width + x_tap * x.spacing;
             const uint32 tap =
                 (chunk * p.y.taps + y.tap + y_tap * y.tap_step) * p.x.taps + x.tap + x_tap * x.tap_step;
-            const uint4* columns =
-                weight + ((tap * p.padded_outputs + block.first_output) * Format::PLANES + lane);
+            const uint4* columns = weight + ((tap * p.padded_outputs + block.first_output) * Format::PLANES +
+                                             lane / 16 * 16 + channel_of(lane));
 #pragma unroll
             for (int i = 0; i < T::PIXELS; i += WARP)
                 copy_bits_async(stage + i, source + (in_source + pixels[i / WARP]), exists);
 #pragma unroll
             for (int i = 0; i < COLUMNS; i += WARP)
                 if (i + WARP <= COLUMNS || lane < COLUMNS - i)
-                    copy_bits_async(stage + T::PIXELS + i, columns + i, exists);
+                    copy_bits_async(stage + T::PIXELS + i, columns + i, exists && lane < present - i);
         }
     }
 };
@@ -126,20 +129,54 @@ template <class Format, class T> struct Loader {
 template <class T, class B>
 INLINE void add_constants(float (&sums)[4 * T::QUADS], const PackedSum& p, const B& block,
                           const float* constants) {
-    constants += block.group * p.segments * p.padded_outputs + block.first_output + T::warp_output() +
-                 threadIdx.x % 4 * 4;
+    constants += block.group * p.segments * p.padded_outputs + block.own_output();
 #pragma unroll 3
     for (int segment = 0; segment < p.segments; ++segment, constants += p.padded_outputs)
 #pragma unroll
-        for (int j = 0; j < 4 * T::QUADS; ++j) sums[j] += Pack<float, 4>::load(constants + j / 4 * 16)[j % 4];
+        for (int quad = 0; quad < T::QUADS; ++quad) {
+            const auto four =
+                Pack<float, 4>::load_if(block.own_output() + 16 * quad < p.outputs, constants + 16 * quad);
+#pragma unroll
+            for (int j = 0; j < 4; ++j) sums[4 * quad + j] += four[j];
+        }
 }
 
+// An epilogue changes a thread's results in place, given the pointers that end the kernel's arguments.
+struct AsSummed {
+    template <class... Any> static INLINE void apply(const Any&...) {}
+};
+
+// scale * result + shift + residual, as `Affine` of l1/epilogues.cuh. The residual has the result's strides.
+template <bool RELU, class Residual> struct Fused {
+    template <int ROWS, int OUTPUTS, class B, class Scale, class Shift>
+    static INLINE void apply(float (&results)[ROWS][OUTPUTS], const PackedSum& p, const B& block,
+                             const Scale* scales, const Shift* shifts,
+                             const typename Residual::Type* residual = nullptr) {
+        typename Residual::template Loaded<4> added[ROWS][OUTPUTS / 4] = {};
+        if (residual && block.split == 0)
+            block.each_quad(p, p.out, [&](int row, int quad, Offset offset, int outputs) {
+                added[row][quad] = Residual::template read<4>(residual + offset, p.out, outputs);
+            });
+#pragma unroll
+        for (int j = 0; j < OUTPUTS; ++j) {
+            const int output = block.own_output() + j / 4 * 16 + j % 4,
+                      filter = block.group * p.outputs + output;
+            const float scale = read_if<float>(output < p.outputs, scales + filter);
+            const float shift = read_if<float>(output < p.outputs && block.split == 0, shifts + filter);
+#pragma unroll
+            for (int row = 0; row < ROWS; ++row)
+                results[row][j] = rectified<RELU>(scale * results[row][j] + shift + added[row][j / 4][j % 4]);
+        }
+    }
+};
+
 // Operands that do not fit the format give NaN, and open the gate for any exact kernel that follows.
-template <class Format, Direction DIRECTION, class T, class Out, class X>
+template <class Format, Direction DIRECTION, class T, class Epilogue, class Out, class X, class... More>
 __global__ void __launch_bounds__(T::THREADS, T::RESIDENT)
     packed_sum(const PackedSum p, typename Out::Type* __restrict__ out, Verdict<Format>* __restrict__ verdict,
                const uint4* __restrict__ source, const uint4* __restrict__ weight,
-               const float* __restrict__ constants, const typename X::Type* __restrict__ x) {
+               const float* __restrict__ constants, const typename X::Type* __restrict__ x,
+               const More*... more) {
     constexpr int STAGE = T::CHUNKS * PITCH<Format, T>;
     const Block<DIRECTION, T> block(p);
     const int length = p.chunks * block.y.taps * block.x.taps;
@@ -153,7 +190,6 @@ __global__ void __launch_bounds__(T::THREADS, T::RESIDENT)
     if (count > 0) start(0, 0);
 
     const Format format = verdict->format;
-
     Fragment<Format, T> fragment;
     typename X::template Loaded<4> xs[T::ROWS][T::QUADS] = {};
     float offsets[4 * T::QUADS] = {};
@@ -163,24 +199,28 @@ __global__ void __launch_bounds__(T::THREADS, T::RESIDENT)
 #pragma unroll
             for (int j = 0; j < 4; ++j) fragment.anchor(row, 4 * quad + j, xs[row][quad][j]);
         });
-    } else if (block.split == 0) {
+    } else if (constants && block.split == 0) {
         add_constants<T>(offsets, p, block, constants);
     }
-
     const bool fits = verdict->fits();
     if (blockIdx.x == 0 && threadIdx.x == 0) verdict->gate = !fits;
+
     main_loop<true>(fits ? ceil_div(count, T::CHUNKS) : 0, start, [&](int stage, int buffer) {
         fragment.add_stage(stages + buffer * STAGE, least(T::CHUNKS, count - stage * T::CHUNKS));
     });
 
+    float results[T::ROWS][4 * T::QUADS];
+#pragma unroll
+    for (int row = 0; row < T::ROWS; ++row) {
+        const auto source_sum = fragment.source_sum(row);
+#pragma unroll
+        for (int j = 0; j < 4 * T::QUADS; ++j)
+            results[row][j] = (fits ? offsets[j] : from_bits<float>(0x7fc00000)) +
+                              fragment.result(format, row, j, source_sum, xs[row][j / 4][j % 4]);
+    }
+    Epilogue::apply(results, p, block, more...);
     out += block.split * p.split_stride;
     block.each_quad(p, p.out, [&](int row, int quad, Offset offset, int outputs) {
-        const auto source_sum = fragment.source_sum(row);
-        float results[4];
-#pragma unroll
-        for (int j = 0; j < 4; ++j)
-            results[j] = (fits ? offsets[4 * quad + j] : from_bits<float>(0x7fc00000)) +
-                         fragment.result(format, row, 4 * quad + j, source_sum, xs[row][quad][j]);
-        Out::write(out + offset, p.out, outputs, results);
+        Out::write(out + offset, p.out, outputs, results[row] + 4 * quad);
     });
 }

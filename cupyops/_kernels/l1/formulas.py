@@ -7,6 +7,23 @@ from cupyops._plan.gpu import Gpu
 from cupyops._plan.launches import template
 
 
+class Affine(NamedTuple):
+    """What follows a fused adder's sums. The arrays are dense, and the residual has the result's strides."""
+
+    scale: Array
+    shift: Array
+    residual: Array | None
+    relu: bool
+
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        return self.scale, self.shift, *([self.residual] if self.residual else [])
+
+    def of_split(self, splits: int) -> "Affine":
+        """A partial result is not yet rectified."""
+        return self._replace(relu=self.relu and splits == 1)
+
+
 class Formula(NamedTuple):
     arithmetic: str  # a template of the type to compute in
     instructions: int  # for a term, besides any clip
@@ -17,6 +34,10 @@ class Formula(NamedTuple):
 
     def term_instructions(self, gpu: Gpu) -> int:
         return self.instructions + self.clips * gpu.tuning.clip_instructions
+
+    def then(self, affine: Affine) -> "Formula":
+        epilogue = template("Affine", affine.relu, *(array.dtype for array in affine.arrays))
+        return self._replace(epilogue=epilogue, more=affine.arrays)
 
     def gated(self, gate: Array) -> "Formula":
         return self._replace(epilogue=template("Gated", self.epilogue), more=(gate, *self.more))

@@ -36,7 +36,7 @@ def split_cycles(gpu: Gpu, partial_bytes: int, splits: int) -> float:
 
 @contextmanager
 def shared_sum(
-    planner: Planner, out: Array, dtype: str, splits: int, eta: float | None = None
+    planner: Planner, out: Array, dtype: str, splits: int, eta: float | None = None, relu: bool = False
 ) -> Iterator[Array]:
     """The array that the first of `splits` partial results of a dense `out` goes to; the others follow it."""
     if splits == 1 and eta is None:
@@ -57,7 +57,7 @@ def shared_sum(
     totals, squares = (
         (out, None) if eta is None else (partials, planner.temporary(dense((blocks,), "float64")))
     )
-    kernel = Kernel("l1/finish.cu", template("add_partials", dtype, totals.dtype, width))
+    kernel = Kernel("l1/finish.cu", template("add_partials", dtype, totals.dtype, width, relu))
     struct = pack({"size": longs(packs), "count": ints(splits), "pack_threads": ints(pack_threads)})
     planner.launch(kernel, blocks, THREADS, THREADS * PACK_BYTES, struct, totals, partials, squares)
     if eta is not None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from cupyops._arrays import Array
 from cupyops._kernels.l1 import costs
 from cupyops._kernels.l1.direct import Direct, direct_estimates
-from cupyops._kernels.l1.formulas import Formula
+from cupyops._kernels.l1.formulas import Affine, Formula
 from cupyops._kernels.l1.partials import shared_sum
 from cupyops._kernels.l1.problem import SOURCE, Problem
 from cupyops._kernels.l1.tiled import LENGTHS, Tiled, tiled_estimates
@@ -13,19 +13,26 @@ from cupyops._plan.gpu import WARP, Gpu
 from cupyops._plan.launches import Planner
 
 
-def add_sums(planner: Planner, formula: Formula, *forms: Problem, gate: Array | None = None) -> None:
+def add_sums(
+    planner: Planner,
+    formula: Formula,
+    *forms: Problem,
+    gate: Array | None = None,
+    affine: Affine | None = None,
+) -> None:
     """Launch the quickest of several forms of one problem, whose result is dense.
 
     With a `gate`, an int32 on the device, it is one launch, which does nothing if the gate holds 0.
     """
-    formula = formula if gate is None else formula.gated(gate)
     best = costs.quickest(
         (cycles, choice)
         for form in forms
         for cycles, choice in _estimates(planner.gpu, formula, form)
-        if choice.splits == 1 or not formula.more  # only an epilogue with no arrays of its own can be split
+        if choice.splits == 1 or not (gate or formula.more)  # an epilogue's own arrays know of no splits
     )
-    with shared_sum(planner, best.problem.out, best.problem.dtype, best.splits) as out:
+    formula = formula.then(affine.of_split(best.splits)) if affine else formula
+    best, p = best._replace(formula=formula.gated(gate) if gate else formula), best.problem
+    with shared_sum(planner, p.out, p.dtype, best.splits, relu=bool(affine and affine.relu)) as out:
         best.launch(planner, out)
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from cupyops._bridges import call
-from cupyops._ops.adder.operators import ADDER, ADDER_GRAD_INPUT, ADDER_GRAD_WEIGHT
-from cupyops._ops.adder.settings import PerAxis, adder_settings
+from cupyops._ops.adder.operators import ADDER, ADDER_FUSED, ADDER_GRAD_INPUT, ADDER_GRAD_WEIGHT
+from cupyops._ops.adder.settings import FusedSettings, PerAxis, adder_settings
 
 
 def adder_conv2d(
@@ -68,6 +68,55 @@ def adder_conv2d(
     """
     settings = adder_settings(2, stride, padding, dilation, groups, eta, bits, x_range, x)
     return call(ADDER, (x, weight, bias), settings, out)
+
+
+def adder_conv2d_fused(
+    x: Any,
+    weight: Any,
+    scale: Any,
+    shift: Any,
+    stride: PerAxis = 1,
+    padding: PerAxis | str = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    *,
+    residual: Any = None,
+    relu: bool = True,
+    bits: int | None = None,
+    x_range: Sequence[float] | None = None,
+    out: Any = None,
+) -> Any:
+    """``relu(scale * adder_conv2d(x, weight) + shift + residual)`` in one pass, for inference.
+
+    A BatchNorm cannot be folded into an adder's weights, but it can into `scale` and `shift`. There is no
+    gradient.
+
+    Parameters
+    ----------
+    x, weight, stride, padding, dilation, groups, bits, x_range, out
+        As for `adder_conv2d`.
+    scale, shift : array
+        Of shape (filters,). Keep them in float32: the shift cancels the adder's large mean.
+    residual : array, optional
+        Of the result's shape.
+    relu : bool
+        Whether negative results become 0.
+
+    Returns
+    -------
+    array
+        Of the shape that `adder_conv2d` gives, and the float type of `x`, rounded once.
+
+    Examples
+    --------
+    >>> x, weight = [[[1.0, 2.0], [3.0, 4.0]]], [[[[0.5, 2.0], [5.0, 1.0]]]]
+    >>> cupyops.adder_conv2d_fused(x, weight, [2.0], [12.0])
+    array([[[1.]]])
+    """
+    settings = FusedSettings.of(
+        adder_settings(2, stride, padding, dilation, groups, None, bits, x_range, x), relu
+    )
+    return call(ADDER_FUSED, (x, weight, scale, shift, residual, None), settings, out)
 
 
 def adder_conv2d_grad_input(

@@ -4,8 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cupyops._arrays import Shape
+from cupyops._kernels.l1.packed.formats import BYTE_GRID
+from cupyops._kernels.l1.packed.packing import COLUMN_GROUP
 from cupyops._ops.adder.settings import AdderSettings
 from cupyops._ops.chunks import ComputeType, elementwise
+from cupyops._plan.integers import ceil_div, round_up
 
 
 class Grid(NamedTuple):
@@ -36,6 +40,22 @@ class Grid(NamedTuple):
         """For each filter, the magnitude that rounding and clipping take from its weights."""
         axes = tuple(range(1, weight.ndim))
         return np.abs(weight, dtype=np.float64).sum(axes) - self.step * np.abs(steps).sum(axes, np.float64)
+
+
+def levels_shape(weight_shape: Shape, groups: int) -> Shape:
+    """Of a weight as cuda/l1/packed/pack.cu stores it. Saved programs hold this layout."""
+    filters, channels, *taps = weight_shape
+    width = BYTE_GRID.width
+    return groups, ceil_div(channels, width), *taps, round_up(filters // groups, COLUMN_GROUP), width
+
+
+def packed_levels(grid: Grid, steps: np.ndarray, groups: int) -> np.ndarray:
+    """A 2-D layer's finite weight, given in steps, as the kernels read it. Zeros fill it up."""
+    _, chunks, *taps, filters, width = levels_shape(steps.shape, groups)
+    filled = np.zeros((groups, filters, chunks * width, *taps), steps.dtype)
+    filled[:, : len(steps) // groups, : steps.shape[1]] = steps.reshape(groups, -1, *steps.shape[1:])
+    split = (filled - grid.first).reshape(groups, filters, chunks, width, *taps)
+    return np.ascontiguousarray(split.transpose(0, 2, 4, 5, 1, 3), np.uint8)
 
 
 def _finite_range(x: np.ndarray) -> tuple[float, float]:

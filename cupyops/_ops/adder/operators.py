@@ -8,7 +8,8 @@ from cupyops._arguments import array, check_grad_output
 from cupyops._arrays import Array, Operand, compute_type, dense, gradient_like, shape_of
 from cupyops._operator import Framework, Operator
 from cupyops._ops.adder import plan, reference
-from cupyops._ops.adder.settings import AdderSettings
+from cupyops._ops.adder.grid import levels_shape
+from cupyops._ops.adder.settings import AdderSettings, FusedSettings
 from cupyops._ops.batching import batch_size, item_shape, spread
 
 _GRAD_ARRAYS = ("grad_output", "x", "weight")
@@ -65,6 +66,35 @@ def _grad_weight_results(
     return (gradient_like(weight, grad_output, x),)
 
 
+def _fused_results(
+    x: Operand,
+    weight: Operand,
+    scale: Operand,
+    shift: Operand,
+    residual: Operand,
+    levels: Operand,
+    settings: FusedSettings,
+) -> tuple[Array]:
+    (y,) = _results(x, weight, None, settings.adder)
+    expected = [("scale", scale, shape_of(weight)[:1]), ("shift", shift, shape_of(weight)[:1])]
+    expected += [
+        ("residual", residual, y.shape),
+        ("levels", levels, levels_shape(shape_of(weight), settings.groups)),
+    ]
+    for name, operand, shape in expected:
+        if operand is not None and shape_of(operand) != shape:
+            raise ValueError(f"{name} must be an array of shape {shape}, not of shape {shape_of(operand)}")
+    if isinstance(levels, Array) and (levels.dtype != "uint8" or settings.x_range is None):
+        raise TypeError("levels must be uint8, and need the x_range that they were rounded for")
+    return (y._replace(dtype=gradient_like(x, weight, scale, shift, residual).dtype),)
+
+
+def _no_gradient(*_: Any) -> tuple[Any, ...]:
+    raise NotImplementedError(
+        "adder_conv2d_fused has no gradient: it is for inference. Train with adder_conv2d"
+    )
+
+
 def _gradient(
     framework: Framework,
     wanted: Sequence[bool],
@@ -96,6 +126,17 @@ def _batched(
     return framework.call(ADDER, (_folded(x, weight), weight, bias), settings)
 
 
+def _fused_batched(framework: Framework, mapped: Sequence[bool], *arguments: Any) -> Any:
+    x, weight, scale, shift, residual, levels, settings = arguments
+    if not mapped[0] or any(mapped[1:4]) or mapped[5]:
+        return None
+    if residual is not None:
+        residual = _folded(
+            spread(framework, residual, mapped[4], (x.shape[0], *item_shape(residual, mapped[4]))), weight
+        )
+    return framework.call(ADDER_FUSED, (_folded(x, weight), weight, scale, shift, residual, levels), settings)
+
+
 def _grad_input_batched(
     framework: Framework, mapped: Sequence[bool], g: Any, x: Any, weight: Any, settings: AdderSettings
 ) -> Any:
@@ -115,6 +156,10 @@ def _terms(x: Array, weight: Array, bias: Operand, settings: AdderSettings) -> i
     return _results(x, weight, bias, settings)[0].size * math.prod(weight.shape[1:])
 
 
+def _fused_terms(x: Array, weight: Array, *rest: Any) -> int:
+    return _terms(x, weight, None, rest[-1].adder)
+
+
 def _gradient_terms(grad_output: Operand, x: Array, weight: Array, settings: AdderSettings) -> int:
     return _terms(x, weight, None, settings)
 
@@ -131,6 +176,19 @@ ADDER = Operator(
     optional=("bias",),
     rescaled="weight",
     terms=_terms,
+)
+# `levels` may hold the weight as `grid.packed_levels` gives it, which saves rounding it in each call.
+ADDER_FUSED = Operator(
+    "adder_conv_fused",
+    ("x", "weight", "scale", "shift", "residual", "levels"),
+    FusedSettings,
+    _fused_results,
+    plan.fused,
+    reference.fused,
+    _no_gradient,
+    _fused_batched,
+    optional=("residual", "levels"),
+    terms=_fused_terms,
 )
 ADDER_GRAD_INPUT = Operator(
     "adder_conv_grad_input",

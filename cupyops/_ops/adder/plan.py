@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from cupyops._arrays import Array, Operand, Shape, compute_type, dense, like
-from cupyops._kernels.l1.formulas import ADDER, ADDER_GRADIENT, Formula
+from cupyops._kernels.l1.formulas import ADDER, ADDER_GRADIENT, Affine, Formula
 from cupyops._kernels.l1.packed.formats import BYTE_GRID, FLOAT16_TERMS, KNOTS, WORD_GRID, Format
 from cupyops._kernels.l1.packed.grid import Grid, find_grid, round_operands
 from cupyops._kernels.l1.packed.sums import choose_packed
@@ -14,7 +14,7 @@ from cupyops._kernels.l1.products import add_products
 from cupyops._kernels.l1.sums import add_sums
 from cupyops._kernels.l1.window import Window
 from cupyops._kernels.pointwise import as_array, as_layout, written_as
-from cupyops._ops.adder.settings import AdderSettings
+from cupyops._ops.adder.settings import AdderSettings, FusedSettings
 from cupyops._plan.launches import Planner
 
 
@@ -94,24 +94,62 @@ def _batch_outermost(planner: Planner, images: Array, rank: int, dtype: str) -> 
 def forward(
     planner: Planner, out: Array, x: Array, weight: Array, bias: Array | None, settings: AdderSettings
 ) -> None:
-    layer, dtype = Layer(x, weight, settings), out.dtype
     with written_as(planner, out) as y:
+        _forward(planner, y, out.dtype, x, weight, bias, settings)
 
-        def problem(x: Array, weight: Array, bias: Array | None) -> Problem:
-            return layer.problem(
-                dtype, layer.input(x), layer.weight(weight), layer.bias(bias), layer.output(y)
-            )
 
-        if not settings.on_grid:
-            _add_sums(planner, ADDER, problem(x, weight, bias), [WORD_GRID] if settings.bits else [])
-            return
-        assert settings.bits
-        x = x if settings.x_range else as_layout(planner, x, like(x, dtype))
-        grid = find_grid(planner, x, dtype, settings.bits, settings.x_range)
-        if packed := choose_packed(planner.gpu, problem(x, weight, bias), BYTE_GRID, passes=2):
-            packed.launch(planner, grid)
-        else:
-            add_sums(planner, ADDER, problem(*round_operands(planner, grid, dtype, x, weight, bias)))
+def fused(
+    planner: Planner,
+    out: Array,
+    x: Array,
+    weight: Array,
+    scale: Array,
+    shift: Array,
+    residual: Array | None,
+    levels: Array | None,
+    settings: FusedSettings,
+) -> None:
+    dtype = compute_type(x, weight, scale, shift, residual)
+    scale, shift = (as_layout(planner, array, dense(array.shape, dtype)) for array in (scale, shift))
+    with written_as(planner, out) as y:
+        affine = Affine(
+            scale, shift, residual and as_layout(planner, residual, like(y, dtype)), settings.relu
+        )
+        in_place = (
+            levels and not levels.misalignment and levels.has_layout_of(dense(levels.shape, levels.dtype))
+        )
+        _forward(planner, y, dtype, x, weight, None, settings.adder, affine, levels if in_place else None)
+
+
+def _forward(
+    planner: Planner,
+    y: Array,
+    dtype: str,
+    x: Array,
+    weight: Array,
+    bias: Array | None,
+    settings: AdderSettings,
+    affine: Affine | None = None,
+    levels: Array | None = None,
+) -> None:
+    layer = Layer(x, weight, settings)
+
+    def problem(x: Array, weight: Array, bias: Array | None) -> Problem:
+        # Without a bias, the scale and the shift still take its strides.
+        per_filter = layer.bias(bias or (affine and affine.shift))._replace(array=bias)
+        return layer.problem(dtype, layer.input(x), layer.weight(weight), per_filter, layer.output(y))
+
+    if settings.bits is None or not settings.on_grid:
+        _add_sums(planner, ADDER, problem(x, weight, bias), [WORD_GRID] if settings.bits else [], affine)
+        return
+    x = x if settings.x_range else as_layout(planner, x, like(x, dtype))
+    grid = find_grid(planner, x, dtype, settings.bits, settings.x_range)
+    if packed := choose_packed(planner.gpu, problem(x, weight, bias), BYTE_GRID, passes=2):
+        packed._replace(packing=packed.packing._replace(levels=levels)).launch(planner, grid, affine)
+    else:
+        add_sums(
+            planner, ADDER, problem(*round_operands(planner, grid, dtype, x, weight, bias)), affine=affine
+        )
 
 
 def grad_input(
@@ -125,12 +163,18 @@ def grad_input(
         _add_sums(planner, ADDER_GRADIENT, layer.problem(dtype, *strided, backward=True), formats)
 
 
-def _add_sums(planner: Planner, formula: Formula, problem: Problem, formats: Sequence[Format]) -> None:
+def _add_sums(
+    planner: Planner,
+    formula: Formula,
+    problem: Problem,
+    formats: Sequence[Format],
+    affine: Affine | None = None,
+) -> None:
     """In the quickest of the formats, unless exact arithmetic is quicker."""
     packed = choose_packed(planner.gpu, problem, *formats) if formats else None
-    gate = packed and packed.launch(planner, Grid())
+    gate = packed and packed.launch(planner, Grid(), affine)
     if not packed or packed.packing.format.gated:
-        add_sums(planner, formula, problem, gate=gate)
+        add_sums(planner, formula, problem, gate=gate, affine=affine)
 
 
 def grad_weight(

@@ -14,7 +14,7 @@ import numpy as np
 from cupyops._arrays import dense
 from cupyops._kernels.l1.window import Window
 from cupyops._ops.adder.grid import Grid
-from cupyops._ops.adder.settings import AdderSettings
+from cupyops._ops.adder.settings import AdderSettings, FusedSettings
 from cupyops._ops.chunks import ComputeType, absolute_difference, compute_type, cuts, sum_terms
 
 _UNFOLDED = 2**19  # elements in a block of patches
@@ -43,6 +43,27 @@ def forward(out: np.ndarray, x: np.ndarray, weight: np.ndarray, bias: Any, setti
         distances = np.empty((*filters.shape[:2], 1, patches.shape[3]), layer.dtype)
         sum_terms(layer.dtype, distances, absolute_difference, patches, filters)
         y -= distances.reshape(y.shape)
+
+
+def fused(
+    out: np.ndarray,
+    x: np.ndarray,
+    weight: np.ndarray,
+    scale: np.ndarray,
+    shift: np.ndarray,
+    residual: np.ndarray | None,
+    levels: np.ndarray | None,
+    settings: FusedSettings,
+) -> None:
+    """relu(scale * forward + shift + residual)"""
+    dtype = compute_type(out, x, weight, scale, shift, residual)
+    y = out if out.dtype == dtype else np.empty_like(out, dtype)
+    forward(y, x, weight, None, settings.adder)
+    y *= scale.astype(dtype)[:, None, None]
+    y += shift.astype(dtype)[:, None, None]
+    if residual is not None:
+        np.add(y, residual, out=y, dtype=dtype, casting="unsafe")
+    out[...] = np.maximum(y, 0, out=y) if settings.relu else y
 
 
 def grad_input(

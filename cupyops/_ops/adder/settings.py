@@ -44,6 +44,28 @@ class AdderSettings(NamedTuple):
         return found
 
 
+class FusedSettings(NamedTuple):
+    stride: Shape
+    padding: Shape
+    same: bool
+    dilation: Shape
+    groups: int
+    bits: int | None
+    x_range: Range | None
+    relu: bool
+
+    @classmethod
+    def of(cls, s: AdderSettings, relu: bool) -> "FusedSettings":
+        if not isinstance(relu, bool):
+            raise TypeError(f"relu must be True or False, not {relu!r}")
+        return cls(s.stride, s.padding, s.same, s.dilation, s.groups, s.bits, s.x_range, relu)
+
+    @property
+    def adder(self) -> AdderSettings:
+        geometry = self.stride, self.padding, self.same, self.dilation, self.groups
+        return AdderSettings(*geometry, eta=None, bits=self.bits, x_range=self.x_range)
+
+
 def per_axis(name: str, value: Any, rank: int, minimum: int) -> tuple[int, ...]:
     if not isinstance(value, (tuple, list)):
         return (integer(name, value, minimum),) * rank

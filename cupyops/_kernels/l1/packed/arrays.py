@@ -1,12 +1,18 @@
 """A problem's arrays, as cuda/l1/packed/arrays.cuh reads them. An adder has one axis of groups."""
 
-from cupyops._kernels.l1.problem import Axis, Problem
+from cupyops._kernels.l1.problem import Axis, Problem, Sliding
 from cupyops._plan.launches import template
 from cupyops._plan.structs import Struct, ints
 
 
 def layout(p: Problem, which: int, channels: Axis, images: Axis | None = None) -> Struct:
-    axes = {"group": p.groups[0], "image": images or p.images, "channel": channels, "y": p.y, "x": p.x}
+    axes: dict[str, Axis | Sliding] = {
+        "group": p.groups[0],
+        "image": images or p.images,
+        "channel": channels,
+        "y": p.y,
+        "x": p.x,
+    }
     return {name: ints(axis.strides[which], wide=p.wide) for name, axis in axes.items()}
 
 

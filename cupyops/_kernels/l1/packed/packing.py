@@ -6,7 +6,7 @@ from typing import NamedTuple
 from cupyops._arrays import PACK_BYTES, Array, dense
 from cupyops._kernels.l1.packed.arrays import channels_type, layout
 from cupyops._kernels.l1.packed.formats import Format
-from cupyops._kernels.l1.packed.grid import SCRATCH_BYTES, THREADS, Grid
+from cupyops._kernels.l1.packed.grid import Grid
 from cupyops._kernels.l1.problem import EXTRA, SOURCE, WEIGHT, Problem
 from cupyops._kernels.l1.window import Window, window_fields
 from cupyops._plan.gpu import WARP
@@ -14,18 +14,20 @@ from cupyops._plan.integers import ceil_div, round_up
 from cupyops._plan.launches import Kernel, Planner, template
 from cupyops._plan.structs import Struct, divisors, ints, pack
 
+THREADS, SCRATCH_BYTES = 1024, 128
+COLUMN_GROUP = 16  # outputs
 MOST_BLOCKS = 512  # that a Verdict has room for
 VERDICT = dense((256,), "int32")
 WARP_OUTPUTS, WARP_CHUNKS = 8, 4
 
 
 class PackedAxis(NamedTuple):
-    """Pixel i < count of the packed source is pixel first + i * step of an array that has `extent`."""
+    """Pixel i of the packed source is pixel first + i * step of an array that has `extent`."""
 
     first: int
     step: int
     extent: int
-    count: int
+    pixels: int
     window: Window  # the same taps, over the packed pixels
 
     @classmethod
@@ -46,8 +48,11 @@ class PackedAxis(NamedTuple):
 
     @property
     def fields(self) -> Struct:
-        return {name: ints(getattr(self, name)) for name in ("first", "step", "extent")} | {
-            "count": divisors(self.count)
+        return {
+            "first": ints(self.first),
+            "step": ints(self.step),
+            "extent": ints(self.extent),
+            "count": divisors(self.pixels),
         }
 
 
@@ -63,8 +68,8 @@ class Packed(NamedTuple):
 class Packing(NamedTuple):
     problem: Problem
     format: Format
-    tile_outputs: int  # the weight is filled up to whole tiles
     most_segments: int
+    levels: Array | None = None  # the weight, if it is packed already and has no constants
 
     @property
     def rows(self) -> PackedAxis:
@@ -80,17 +85,17 @@ class Packing(NamedTuple):
 
     @property
     def run(self) -> int:
-        """The pixels that adjacent threads pack. Eight fill a line of the result; the source may want more."""
+        """The pixels that adjacent threads pack. Eight fill a line; a channel's plane is read in more."""
         p = self.problem
-        return 8 if p.rows_innermost(SOURCE, p.channels, p.x) else THREADS // 2
+        return 8 if p.rows_innermost(SOURCE, p.channels, p.x) else 4 * WARP
 
     @property
     def plane(self) -> int:
-        return round_up(self.problem.images.extent * self.rows.count * self.columns.count, self.run)
+        return round_up(self.problem.images.extent * self.rows.pixels * self.columns.pixels, self.run)
 
     @property
     def outputs(self) -> int:
-        return round_up(self.problem.outputs.extent, self.tile_outputs)
+        return round_up(self.problem.outputs.extent, COLUMN_GROUP)
 
     @property
     def length(self) -> int:
@@ -130,8 +135,8 @@ class Packing(NamedTuple):
         packed = Packed(
             planner.temporary(verdict),
             planner.temporary(source),
-            planner.temporary(weight),
-            constants and planner.temporary(constants),
+            self.levels or planner.temporary(weight),
+            planner.temporary(constants) if constants and not self.levels else None,
         )
         x, x_channels, bias = (
             (EXTRA, p.outputs, None) if p.backward else (SOURCE, p.channels, p.arrays[EXTRA])
@@ -154,6 +159,7 @@ class Packing(NamedTuple):
                 "run": divisors(self.run),
                 "chunks": divisors(self.chunks),
                 "runs": divisors(self.plane // self.run),
+                "items": ints(source.shape[0]),
                 "segments": divisors(self.segments),
                 "eights": divisors(self.outputs // WARP_OUTPUTS),
                 "segment_chunks": ints(self.segment_chunks),
@@ -169,10 +175,12 @@ class Packing(NamedTuple):
             p.dtype_of(x),
             bias.dtype if bias else p.dtype,
         )
-        threads = max(source.shape[0], groups * self.outputs // WARP_OUTPUTS * self.segments * WARP)
-        resident = planner.gpu.tuning.packed.streaming_blocks * planner.gpu.multiprocessors
-        blocks = min(ceil_div(threads, THREADS), resident, MOST_BLOCKS)
-        arrays = *packed, p.arrays[SOURCE], p.arrays[WEIGHT], p.arrays[x], bias, grid.surveys
+        # A task of the weight takes several waits for memory, so each gets a scheduler of its own if it can.
+        tasks = 0 if self.levels else groups * self.outputs // WARP_OUTPUTS * self.segments
+        threads = max(source.shape[0], tasks * THREADS // 4)
+        blocks = min(ceil_div(threads, THREADS), planner.gpu.multiprocessors, MOST_BLOCKS)
+        written = packed.verdict, packed.source, None if self.levels else packed.weight, packed.constants
+        arrays = *written, p.arrays[SOURCE], p.arrays[WEIGHT], p.arrays[x], bias, grid.surveys
         planner.launch(
             Kernel("l1/packed/pack.cu", name, p.wide), blocks, THREADS, SCRATCH_BYTES, struct, *arrays
         )

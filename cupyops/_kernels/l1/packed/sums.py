@@ -1,10 +1,12 @@
 """Plans for cuda/l1/packed/sum.cu, and the choice between it and the exact kernels."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from cupyops._arrays import PACK_BYTES, Array
 from cupyops._kernels.l1 import costs
+from cupyops._kernels.l1.formulas import Affine
 from cupyops._kernels.l1.packed.arrays import can_pack, channels_type, layout, terms, total_bytes
 from cupyops._kernels.l1.packed.formats import WORD_GRID, Format
 from cupyops._kernels.l1.packed.grid import Grid
@@ -34,7 +36,7 @@ class PackedSum(NamedTuple):
         """Of the grid, from the fastest. Blocks that read the same source are neighbours."""
         p = self.packing.problem
         return {
-            "output_tiles": self.packing.outputs // self.tile.outputs,
+            "output_tiles": ceil_div(p.outputs.extent, self.tile.outputs),
             "x_phases": p.phases(p.x),
             "y_phases": p.phases(p.y),
             "pixel_tiles": ceil_div(self.pixels, self.tile.pixels),
@@ -43,10 +45,7 @@ class PackedSum(NamedTuple):
 
     @property
     def blocks(self) -> int:
-        count = self.packing.problem.groups[0].extent
-        for extent in self.extents.values():
-            count *= extent
-        return count
+        return self.packing.problem.groups[0].extent * math.prod(self.extents.values())
 
     @property
     def stage_rows(self) -> int:
@@ -81,7 +80,7 @@ class PackedSum(NamedTuple):
             + split_cycles(gpu, p.partial_bytes, self.splits)
         )
 
-    def launch(self, planner: Planner, grid: Grid) -> Array:
+    def launch(self, planner: Planner, grid: Grid, affine: Affine | None = None) -> Array:
         """Returns the gate of the exact kernel that must follow a gated format."""
         packing, p = self.packing, self.packing.problem
         packed = packing.launch(planner, grid)
@@ -92,8 +91,8 @@ class PackedSum(NamedTuple):
                 "split_stride": longs(p.out.size),
                 "y": window_fields(packing.rows.window),
                 "x": window_fields(packing.columns.window),
-                "width": ints(packing.columns.count),
-                "height": ints(packing.rows.count),
+                "width": ints(packing.columns.pixels),
+                "height": ints(packing.rows.pixels),
                 "plane": ints(packing.plane),
                 "chunks": ints(packing.chunks),
                 "pixels": ints(self.pixels),
@@ -111,14 +110,30 @@ class PackedSum(NamedTuple):
         )
         x = p.arrays[EXTRA] if p.backward else None
         x_type = channels_type(p, EXTRA, p.outputs) if x else template("Channels", p.dtype, False)
-        with shared_sum(planner, p.out, p.dtype, self.splits) as out:
+        more = affine.arrays if affine else ()
+        with shared_sum(planner, p.out, p.dtype, self.splits, relu=bool(affine and affine.relu)) as out:
             out_type = channels_type(p.writing(out), OUT, p.outputs)
             name = template(
-                "packed_sum", packing.format.name, p.direction, template("Tile", *self.tile), out_type, x_type
+                "packed_sum",
+                packing.format.name,
+                p.direction,
+                template("Tile", *self.tile),
+                _epilogue(p, affine and affine.of_split(self.splits)),
+                out_type,
+                x_type,
+                *(array.dtype for array in more),
             )
             kernel = Kernel("l1/packed/sum.cu", name, p.wide)
-            planner.launch(kernel, self.blocks, self.tile.threads, self.shared, struct, out, *packed, x)
+            planner.launch(
+                kernel, self.blocks, self.tile.threads, self.shared, struct, out, *packed, x, *more
+            )
         return packed.verdict
+
+
+def _epilogue(p: Problem, affine: Affine | None) -> str:
+    if not affine:
+        return "AsSummed"
+    return template("Fused", affine.relu, channels_type(p.writing(affine.residual or p.out), OUT, p.outputs))
 
 
 def choose_packed(gpu: Gpu, p: Problem, *formats: Format, passes: int = 1) -> PackedSum | None:
@@ -146,8 +161,8 @@ def _estimates(gpu: Gpu, p: Problem, format_: Format) -> Iterator[tuple[float, P
     ):  # its bound is for each filter, whatever the other groups hold
         return
     room = max(WORKSPACE_BYTES, total_bytes(p))
+    packing = Packing(p, format_, gpu.tuning.packed.most_segments)
     for tile in tuning.tiles:
-        packing = Packing(p, format_, tile.outputs, gpu.tuning.packed.most_segments)
         whole = PackedSum(packing, tile)
         largest = max(whole.pixels, whole.blocks, packing.nbytes // PACK_BYTES)
         if largest > NARROW_OFFSET or whole.shared > gpu.shared_per_block:

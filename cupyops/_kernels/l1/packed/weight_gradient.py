@@ -8,7 +8,7 @@ from cupyops._arrays import PACK_BYTES
 from cupyops._kernels.l1 import costs
 from cupyops._kernels.l1.packed.arrays import can_pack, channels_type, layout, terms, total_bytes
 from cupyops._kernels.l1.partials import shared_sum, split_choices, split_cycles
-from cupyops._kernels.l1.problem import EXTRA, SOURCE, WEIGHT, Problem
+from cupyops._kernels.l1.problem import EXTRA, OUT, SOURCE, WEIGHT, Problem
 from cupyops._kernels.l1.window import Window, window_fields
 from cupyops._plan.gpu import WARP, Gpu
 from cupyops._plan.integers import ceil_div
@@ -145,12 +145,14 @@ class RoundedProducts(NamedTuple):
             }
         )
         with shared_sum(planner, p.out, p.dtype, self.splits, eta) as out:
-            aligned = all(a.misalignment % (2 * a.itemsize) == 0 for a in (out, p.arrays[WEIGHT]))
+            in_pairs = all(
+                p.writing(out).has_packs(which, p.channels.extent, p.channels, 2) for which in (WEIGHT, OUT)
+            )
             name = template(
                 "weight_gradient",
                 template("ProductTile", *tile, self.resident(planner.gpu)),
                 template("Taps", *self.taps[:-1]),
-                2 if aligned and p.channels.extent % 2 == 0 and p.arrays[WEIGHT].itemsize <= 4 else 1,
+                2 if in_pairs else 1,
                 channels_type(p, SOURCE, p.channels),
                 channels_type(p, EXTRA, p.outputs),
                 p.dtype_of(WEIGHT),
