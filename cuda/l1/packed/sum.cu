@@ -16,8 +16,9 @@ struct alignas(8) PackedSum {
     int outputs, padded_outputs, segments;
     Divisor<> columns, rows;                               // of the longest phase
     Divisor<> y_taps, x_taps, fewer_y_taps, fewer_x_taps;  // a phase has the most, one fewer, or none
-    // Blocks are numbered by these, from the fastest, and then by group.
-    Divisor<> output_tiles, x_phases, y_phases, pixel_tiles, splits;
+    int first_x_phase, first_y_phase;
+    // Blocks are numbered by these, from the fastest, and then by group. Tiles of pixels come in runs.
+    Divisor<> output_tiles, run_tiles, x_phases, y_phases, runs, splits;
 };
 
 // A block's place in the problem.
@@ -29,9 +30,12 @@ template <Direction DIRECTION, class T> struct Block {
     INLINE Block(const PackedSum& p) {
         group = blockIdx.x;
         first_output = p.output_tiles.take(group) * T::OUTPUTS;
-        x = phase_of<DIRECTION>(p.x, p.x_phases.take(group));
-        y = phase_of<DIRECTION>(p.y, p.y_phases.take(group));
-        first_pixel = p.pixel_tiles.take(group) * T::PIXELS;
+        const int in_run = p.run_tiles.take(group);
+        int x_phase = p.x_phases.take(group) + p.first_x_phase,
+            y_phase = p.y_phases.take(group) + p.first_y_phase;
+        x = phase_of<DIRECTION>(p.x, p.x_phases.take(x_phase));
+        y = phase_of<DIRECTION>(p.y, p.y_phases.take(y_phase));
+        first_pixel = (p.runs.take(group) * p.run_tiles.value + in_run) * T::PIXELS;
         split = p.splits.take(group);
         y_taps = DIRECTION != PHASED || y.taps == p.y_taps.value ? p.y_taps : p.fewer_y_taps;
         x_taps = DIRECTION != PHASED || x.taps == p.x_taps.value ? p.x_taps : p.fewer_x_taps;
@@ -179,6 +183,7 @@ __global__ void __launch_bounds__(T::THREADS, T::RESIDENT)
                const More*... more) {
     constexpr int STAGE = T::CHUNKS * PITCH<Format, T>;
     const Block<DIRECTION, T> block(p);
+    if (DIRECTION == PHASED && block.first_pixel >= p.pixels) return;  // past the end of the last run
     const int length = p.chunks * block.y.taps * block.x.taps;
     const int share = p.splits.quotient(length + p.splits.value - 1), begin = block.split * share;
     const int count = greatest(least(share, length - begin), 0);

@@ -1,6 +1,9 @@
 """A problem's arrays, as cuda/l1/packed/arrays.cuh reads them. An adder has one axis of groups."""
 
-from cupyops._kernels.l1.problem import Axis, Problem, Sliding
+import math
+
+from cupyops._arrays import Array
+from cupyops._kernels.l1.problem import EXTRA, SOURCE, Axis, Problem, Sliding
 from cupyops._plan.launches import template
 from cupyops._plan.structs import Struct, ints
 
@@ -21,8 +24,20 @@ def channels_type(p: Problem, which: int, channels: Axis) -> str:
 
 
 def total_bytes(p: Problem) -> int:
-    """Of all the arrays, in memory: a broadcast axis counts once."""
-    return sum(min(a.size, a.span[1] - a.span[0]) * a.itemsize for a in p.arrays if a)
+    """Of all the arrays. A broadcast axis counts once."""
+    return sum(_stored_bytes(array) for array in p.arrays if array)
+
+
+def moved_bytes(p: Problem) -> float:
+    """The same, without the pixels of x that a stride skips."""
+    x = p.arrays[EXTRA if p.backward else SOURCE]
+    share = math.prod(min(axis.window.taps / axis.window.stride, 1) for axis in (p.y, p.x))
+    return total_bytes(p) - (1 - share) * (_stored_bytes(x) if x else 0)
+
+
+def _stored_bytes(array: Array) -> int:
+    low, high = array.span
+    return min(array.size, high - low) * array.itemsize
 
 
 def terms(p: Problem) -> int:

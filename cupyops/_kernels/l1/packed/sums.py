@@ -7,14 +7,14 @@ from typing import NamedTuple
 from cupyops._arrays import PACK_BYTES, Array
 from cupyops._kernels.l1 import costs
 from cupyops._kernels.l1.formulas import Affine
-from cupyops._kernels.l1.packed.arrays import can_pack, channels_type, layout, terms, total_bytes
+from cupyops._kernels.l1.packed.arrays import can_pack, channels_type, layout, moved_bytes, terms, total_bytes
 from cupyops._kernels.l1.packed.formats import WORD_GRID, Format
 from cupyops._kernels.l1.packed.grid import Grid
 from cupyops._kernels.l1.packed.packing import Packing
 from cupyops._kernels.l1.partials import WORKSPACE_BYTES, shared_sum, split_choices, split_cycles
 from cupyops._kernels.l1.problem import EXTRA, OUT, Problem
 from cupyops._kernels.l1.window import window_fields
-from cupyops._plan.gpu import WARP, Gpu
+from cupyops._plan.gpu import Gpu
 from cupyops._plan.integers import ceil_div
 from cupyops._plan.launches import NARROW_OFFSET, Kernel, Planner, template
 from cupyops._plan.packed_tuning import FormatTuning, SumTile
@@ -24,6 +24,7 @@ from cupyops._plan.structs import divisors, ints, longs, pack
 class PackedSum(NamedTuple):
     packing: Packing
     tile: SumTile
+    run_blocks: int  # about how many take one phase before the next phase starts
     splits: int = 1
 
     @property
@@ -33,13 +34,22 @@ class PackedSum(NamedTuple):
 
     @property
     def extents(self) -> dict[str, int]:
-        """Of the grid, from the fastest. Blocks that read the same source are neighbours."""
+        """Of the grid, from the fastest. Blocks that read the same source are neighbours.
+
+        Phases differ in work. In runs, with the longest first, each multiprocessor gets its share of each.
+        """
         p = self.packing.problem
+        output_tiles = ceil_div(p.outputs.extent, self.tile.outputs)
+        pixel_tiles = ceil_div(self.pixels, self.tile.pixels)
+        runs = (
+            ceil_div(pixel_tiles, ceil_div(self.run_blocks, output_tiles)) if p.direction == "PHASED" else 1
+        )
         return {
-            "output_tiles": ceil_div(p.outputs.extent, self.tile.outputs),
+            "output_tiles": output_tiles,
+            "run_tiles": ceil_div(pixel_tiles, runs),
             "x_phases": p.phases(p.x),
             "y_phases": p.phases(p.y),
-            "pixel_tiles": ceil_div(self.pixels, self.tile.pixels),
+            "runs": runs,
             "splits": self.splits,
         }
 
@@ -61,18 +71,12 @@ class PackedSum(NamedTuple):
         chunks = self.packing.length / phases / self.splits  # in the average block
         stages = max(ceil_div(self.packing.length, self.splits * phases * tile.chunks), 1)
         results = tile.rows * tile.quads * 4
-        each_chunk = (
-            tuning.result_chunk * results + tuning.row_read * tile.rows + tuning.quad_read * tile.quads
-        )
+        each_chunk = tuning.result_chunk * results + tuning.read * (tile.rows + 4 * tile.quads)
         each_stage = tuning.stage + tuning.copy * tile.chunks * self.stage_rows / tile.threads
         warp = tuning.setup + tuning.result * results + chunks * each_chunk + stages * each_stage
         resident = gpu.resident(self.shared, tile.resident)
-        scale = tile.threads // (4 * WARP)  # warps for each scheduler
-        shares = [
-            packed.issue_shares[min(n * scale, len(packed.issue_shares)) - 1] for n in range(1, resident + 1)
-        ]
-        summing = costs.grid_cycles(gpu, self.blocks, resident, stages, warp * scale, shares)
-        moved = (total_bytes(p) + 2 * self.packing.nbytes) / packed.memory_bytes_per_cycle
+        summing = costs.grid_cycles(gpu, self.blocks, resident, stages, warp, tuning.issue_shares)
+        moved = (moved_bytes(p) + 2 * self.packing.nbytes) / packed.memory_bytes_per_cycle
         return (
             summing
             + tuning.launch_cycles
@@ -105,6 +109,8 @@ class PackedSum(NamedTuple):
                 "x_taps": divisors(p.taps(p.x)),
                 "fewer_y_taps": divisors(p.taps(p.y) - 1),
                 "fewer_x_taps": divisors(p.taps(p.x) - 1),
+                "first_x_phase": ints(-p.x.window.padding % p.phases(p.x)),
+                "first_y_phase": ints(-p.y.window.padding % p.phases(p.y)),
                 **{name: divisors(extent) for name, extent in self.extents.items()},
             }
         )
@@ -142,11 +148,11 @@ def choose_packed(gpu: Gpu, p: Problem, *formats: Format, passes: int = 1) -> Pa
         return None
     tuning = gpu.tuning.packed
     rate = tuning.exact_gradient_terms_per_cycle if p.backward else tuning.exact_terms_per_cycle
-    moving = total_bytes(p) / tuning.memory_bytes_per_cycle
+    moving = moved_bytes(p) / tuning.memory_bytes_per_cycle
     exact = (
         max(terms(p) / rate / gpu.multiprocessors, moving)
         + (passes - 1) * moving
-        + passes * tuning.launch_cycles
+        + (passes + 1) * tuning.launch_cycles
     )
     estimates: list[tuple[float, PackedSum | None]] = [(exact, None)]
     for format_ in formats:
@@ -163,7 +169,7 @@ def _estimates(gpu: Gpu, p: Problem, format_: Format) -> Iterator[tuple[float, P
     room = max(WORKSPACE_BYTES, total_bytes(p))
     packing = Packing(p, format_, gpu.tuning.packed.most_segments)
     for tile in tuning.tiles:
-        whole = PackedSum(packing, tile)
+        whole = PackedSum(packing, tile, gpu.tuning.packed.phase_run_blocks * gpu.multiprocessors)
         largest = max(whole.pixels, whole.blocks, packing.nbytes // PACK_BYTES)
         if largest > NARROW_OFFSET or whole.shared > gpu.shared_per_block:
             continue

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cupyops._arrays import PACK_BYTES
 from cupyops._kernels.l1 import costs
-from cupyops._kernels.l1.packed.arrays import can_pack, channels_type, layout, terms, total_bytes
+from cupyops._kernels.l1.packed.arrays import can_pack, channels_type, layout, moved_bytes, terms
 from cupyops._kernels.l1.partials import shared_sum, split_choices, split_cycles
 from cupyops._kernels.l1.problem import EXTRA, OUT, SOURCE, WEIGHT, Problem
 from cupyops._kernels.l1.window import Window, window_fields
@@ -120,7 +120,7 @@ class RoundedProducts(NamedTuple):
             tuning.issue_shares[min(n * scale, len(tuning.issue_shares)) - 1] for n in range(1, resident + 1)
         ]
         summing = costs.grid_cycles(gpu, self.blocks, resident, stages, warp * scale, shares)
-        moving = total_bytes(p) / packed.memory_bytes_per_cycle
+        moving = moved_bytes(p) / packed.memory_bytes_per_cycle
         return max(summing, moving) + tuning.launch_cycles + split_cycles(gpu, p.partial_bytes, self.splits)
 
     def launch(self, planner: Planner, eta: float | None) -> None:
@@ -168,7 +168,7 @@ def choose_rounded(gpu: Gpu, p: Problem, copies: int) -> RoundedProducts | None:
         return None
     tuning = gpu.tuning.packed
     summing = terms(p) / tuning.exact_products_per_cycle / gpu.multiprocessors
-    exact = max(summing, total_bytes(p) / tuning.memory_bytes_per_cycle) + (2 - copies) * tuning.launch_cycles
+    exact = max(summing, moved_bytes(p) / tuning.memory_bytes_per_cycle) + (2 - copies) * tuning.launch_cycles
     estimates: list[tuple[float, RoundedProducts | None]] = [(exact, None), *_estimates(gpu, p)]
     return costs.quickest(estimates)
 
