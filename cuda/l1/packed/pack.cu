@@ -26,7 +26,7 @@ constexpr uint32 GOLDEN = 0x9e3779b9;  // steps of it spread a chunk's seeds eve
 
 // The chunks of the source that a thread has in flight, a grid apart.
 template <class Source, class Format> struct SourceBatch {
-    static constexpr int WIDTH = PACK<typename Format::Value>, SIZE = 32 / WIDTH / (Source::VECTOR ? 1 : 2);
+    static constexpr int WIDTH = PACK<typename Format::Value>, SIZE = 16 / WIDTH;
     typename Source::template Loaded<WIDTH> loaded[SIZE];
     int places[SIZE];  // in the packed source, or -1
 
