@@ -5,6 +5,7 @@
 from cupyops.torch.adders import AdderConv1d, AdderConv2d, AdderLinear, scale_adder_gradients
 from cupyops.torch.calibration import calibrate
 from cupyops.torch.conversion import convert
+from cupyops.torch.fusion import fuse
 from cupyops.torch.layers import HuberLoss, LocalResponseNorm, LogSigmoid, SmoothL1Loss
 
 __all__ = [
@@ -17,5 +18,6 @@ __all__ = [
     "SmoothL1Loss",
     "calibrate",
     "convert",
+    "fuse",
     "scale_adder_gradients",
 ]
