@@ -47,6 +47,21 @@ class Framework(Protocol):
     def cast(self, array: Any, dtype: str) -> Any: ...
 
 
+class Exporter(Framework, Protocol):
+    """What a rule for ONNX may use, besides those of PyTorch's operators that both its exporters know."""
+
+    compute_type: str
+
+    def array(self, value: Any, dtype: str | None = None) -> Any:
+        """An array or a number as an array, by default of the compute type. A bare number may lose digits."""
+
+    def l1_sums(self, a: Any, b: Any) -> Any:
+        """`sum(abs(a[i] - b[i]) for i in range(len(a)))` as a loop, which holds one term at a time."""
+
+    def lrn(self, images: Any, size: int, alpha: float, beta: float, bias: float) -> Any:
+        """ONNX's own."""
+
+
 @dataclass(frozen=True, eq=False)
 class Operator:
     name: str
@@ -73,6 +88,8 @@ class Operator:
     pointwise: bool = False  # the result may lie exactly on an input
     rescaled: str | None = None  # the array whose gradient `settings.eta` rescales
     terms: Callable[..., int] | None = None  # (*operands, settings) -> how many are summed, for FLOP counters
+    # (exporter, *arrays, settings) -> the result, from arrays of the compute type. No rule: exporting raises.
+    exported: Callable[..., Any] | None = None
 
     def __post_init__(self) -> None:
         OPERATORS[self.name] = self

@@ -17,7 +17,7 @@ from torch.utils.flop_counter import register_flop_formula
 
 from cupyops._arrays import Array, Shape
 from cupyops._bridges.scalars import common_device, scalar
-from cupyops._bridges.torch import private
+from cupyops._bridges.torch import onnx, private
 from cupyops._bridges.torch.autograd import TORCH, OneLevel, has_tangent, join, record, split
 from cupyops._bridges.torch.eager import check_storage, dtype_name, run
 from cupyops._operator import OPERATORS, Operator, Settings, check_no_overlap, check_out
@@ -43,7 +43,7 @@ def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any
             raise TypeError(f"{name} must be a dense tensor, not one that is {kind}")
     tensors, scalars = split(arrays)
     scalars = [scalar(operator, position, value, "PyTorch") for position, value in enumerate(scalars)]
-    op = _op(operator)
+    op = partial(_exported, operator) if onnx.is_exporting() else _op(operator)
     if out is None:
         return op(*tensors, *scalars, *settings)
 
@@ -87,6 +87,10 @@ def _kernel(operator: Operator, *arguments: Any) -> Any:
     return run(operator, *_unpack(operator, arguments))
 
 
+def _exported(operator: Operator, *arguments: Any) -> Any:
+    return onnx.call(operator, *_unpack(operator, arguments))
+
+
 @cache
 def _fingerprint() -> str:
     """Of the Python source, since installs from a checkout change it under one version number."""
@@ -113,6 +117,8 @@ def _fake(operator: Operator, *arguments: Any) -> Any:
 
 def _autograd(operator: Operator, keys: Any, *arguments: Any) -> Any:
     """`register_autograd` would give zeros in forward mode, and fail under `torch.func.grad`."""
+    if onnx.is_exporting():  # a graph that was captured before, such as a `torch.export` program
+        return _exported(operator, *arguments)
     grad, forward_grad = torch.is_grad_enabled(), private.is_forward_grad_enabled()
 
     def below() -> Any:

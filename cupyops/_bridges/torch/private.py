@@ -3,7 +3,8 @@
 A name belongs here only if some supported version has no public counterpart, or one a microsecond slower.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import reduce
 from operator import or_
 from typing import Any
@@ -36,6 +37,7 @@ try:
     never_compiled = torch._disable_dynamo  # torch.compiler.disable imports the compiler, which takes seconds
     foreach_norm, foreach_copy_ = torch._foreach_norm, torch._foreach_copy_
     foreach_mul_, foreach_div_ = torch._foreach_mul_, torch._foreach_div_
+    _get_tracing_state, _set_tracing_state = _C._get_tracing_state, _C._set_tracing_state
     _dispatch_keys = _C._dispatch_keys
     _SPECIAL = ~reduce(or_, (_C.DispatchKeySet(getattr(_C.DispatchKey, k)).raw_repr() for k in _PLAIN_KEYS))
 except (ImportError, AttributeError, KeyError) as error:
@@ -60,6 +62,24 @@ def is_plain(array: Any) -> bool:
 def stream_getter() -> Callable[[int], int]:
     """From a GPU's index to the handle of its current stream. Builds without CUDA lack the quick way."""
     return getattr(_C, "_cuda_getCurrentRawStream", lambda gpu: torch.cuda.current_stream(gpu).cuda_stream)
+
+
+def scan(step: Callable[..., list[Tensor]], carried: list[Tensor], sequences: list[Tensor]) -> list[Tensor]:
+    """A loop that `torch.export` keeps as one. Importing it takes a second."""
+    from torch._higher_order_ops.scan import scan_op
+
+    return scan_op(step, carried, sequences, ())
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    """Out of the sight of the TorchScript tracer."""
+    state = _get_tracing_state()
+    _set_tracing_state(None)
+    try:
+        yield
+    finally:
+        _set_tracing_state(state)
 
 
 def is_flattened(parameter: Tensor) -> bool:

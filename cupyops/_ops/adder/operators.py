@@ -7,7 +7,7 @@ from typing import Any
 from cupyops._arguments import array, check_grad_output
 from cupyops._arrays import Array, Operand, compute_type, dense, gradient_like, shape_of
 from cupyops._operator import Framework, Operator
-from cupyops._ops.adder import plan, reference
+from cupyops._ops.adder import onnx, plan, reference
 from cupyops._ops.adder.grid import levels_shape
 from cupyops._ops.adder.settings import AdderSettings, FusedSettings
 from cupyops._ops.batching import batch_size, item_shape, spread
@@ -176,6 +176,7 @@ ADDER = Operator(
     optional=("bias",),
     rescaled="weight",
     terms=_terms,
+    exported=onnx.forward,
 )
 # `levels` may hold the weight as `grid.packed_levels` gives it, which saves rounding it in each call.
 ADDER_FUSED = Operator(
@@ -189,6 +190,7 @@ ADDER_FUSED = Operator(
     _fused_batched,
     optional=("residual", "levels"),
     terms=_fused_terms,
+    exported=onnx.fused,
 )
 ADDER_GRAD_INPUT = Operator(
     "adder_conv_grad_input",

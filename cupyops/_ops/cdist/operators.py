@@ -8,7 +8,7 @@ from cupyops._arguments import array, check_grad_output
 from cupyops._arrays import Array, Operand, compute_type, dense, gradient_like
 from cupyops._operator import NO_SETTINGS, Framework, NoSettings, Operator
 from cupyops._ops.batching import aligned, batch_size, item_shape, spread, spread_grad_output
-from cupyops._ops.cdist import plan, reference
+from cupyops._ops.cdist import onnx, plan, reference
 from cupyops._ops.cdist.plan import Side
 
 
@@ -62,7 +62,15 @@ def _grad_batched(framework: Framework, mapped: Sequence[bool], g: Any, a: Any, 
 
 
 CDIST = Operator(
-    "l1_cdist", ("a", "b"), NoSettings, _results, plan.distances, reference.distances, _gradient, _batched
+    "l1_cdist",
+    ("a", "b"),
+    NoSettings,
+    _results,
+    plan.distances,
+    reference.distances,
+    _gradient,
+    _batched,
+    exported=onnx.distances,
 )
 CDIST_GRAD = Operator(
     "l1_cdist_grad",

@@ -8,7 +8,7 @@ from cupyops._arguments import check_grad_output
 from cupyops._arrays import Array, Operand, gradient_like, shape_of
 from cupyops._operator import Framework, NoSettings, Operator
 from cupyops._ops.batching import spread_pair
-from cupyops._ops.logsigmoid import plan, reference
+from cupyops._ops.logsigmoid import onnx, plan, reference
 
 
 def _results(x: Operand, settings: NoSettings) -> tuple[Array]:
@@ -57,6 +57,7 @@ LOGSIGMOID = Operator(
     _gradient,
     _batched,
     pointwise=True,
+    exported=onnx.logsigmoid,
 )
 LOGSIGMOID_GRAD = Operator(
     "logsigmoid_grad",

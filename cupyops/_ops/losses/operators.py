@@ -9,7 +9,7 @@ from cupyops._arguments import check_grad_output
 from cupyops._arrays import Array, Operand, compute_type, dense, gradient_like, like, result_type, shape_of
 from cupyops._operator import Framework, Operator
 from cupyops._ops.batching import aligned, batch_size, item_shape, spread, spread_grad_output
-from cupyops._ops.losses import plan, reference
+from cupyops._ops.losses import onnx, plan, reference
 from cupyops._ops.losses.formula import LossSettings, reduction_factor, slopes
 
 _ARRAYS = ("grad_output", "x", "target", "weight")
@@ -152,7 +152,16 @@ def _both_batched(framework: Framework, mapped: Sequence[bool], g: Any, x: Any, 
 
 _TRAITS: dict[str, Any] = {"optional": ("weight",), "constants": ("weight",), "pointwise": True}
 LOSS = Operator(
-    "loss", _ARRAYS[1:], LossSettings, _results, plan.loss, reference.loss, _gradient, _batched, **_TRAITS
+    "loss",
+    _ARRAYS[1:],
+    LossSettings,
+    _results,
+    plan.loss,
+    reference.loss,
+    _gradient,
+    _batched,
+    exported=onnx.loss,
+    **_TRAITS,
 )
 LOSS_GRAD = Operator(
     "loss_grad",

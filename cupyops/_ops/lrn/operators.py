@@ -10,7 +10,7 @@ from cupyops._kernels.lrn import plan
 from cupyops._kernels.lrn.problem import LrnSettings
 from cupyops._operator import Framework, Operator
 from cupyops._ops.batching import spread_pair
-from cupyops._ops.lrn import reference
+from cupyops._ops.lrn import onnx, reference
 
 
 def _results(x: Operand, settings: LrnSettings) -> tuple[Array]:
@@ -72,7 +72,9 @@ def _grad_batched(framework: Framework, mapped: Sequence[bool], g: Any, x: Any, 
     return framework.call(LRN_GRAD, spread_pair(framework, mapped, g, x), _past_batch(settings))
 
 
-LRN = Operator("lrn", ("x",), LrnSettings, _results, plan.lrn, reference.lrn, _gradient, _batched)
+LRN = Operator(
+    "lrn", ("x",), LrnSettings, _results, plan.lrn, reference.lrn, _gradient, _batched, exported=onnx.lrn
+)
 LRN_GRAD = Operator(
     "lrn_grad",
     ("grad_output", "x"),
