@@ -113,8 +113,12 @@ template <int ROWS, int STRIPS, int LENGTH, int V, bool INTERLEAVED = false> str
     // Between registers and the start of a strip, in whole packs.
     template <class C, int N> static INLINE void read(C (&values)[N], const C* strip) {
 #pragma unroll
-        for (int i = 0; i < N; ++i)
-            values[i] = Pack<C, PACK<C>>::load(strip + i / PACK<C> * PACK<C>)[i % PACK<C>];
+        for (int i = 0; i < N; i += PACK<C>) {
+            const auto pack = Pack<C, PACK<C>>::load(strip + i);
+#pragma unroll
+            for (int v = 0; v < PACK<C>; ++v)
+                if (i + v < N) values[i + v] = pack[v];
+        }
     }
 
     template <class C, int N> static INLINE void write(C* strip, const C (&values)[N]) {

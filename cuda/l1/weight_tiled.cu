@@ -93,57 +93,63 @@ INLINE void start_stage(C* buffer, const Block<Tile>& block, const X* x, const G
     });
 }
 
+// A thread's part of the tile.
+template <class Tile> struct Lane {
+    const int warp = threadIdx.x / WARP, row = threadIdx.x % WARP / 4, quarter = threadIdx.x % 4;
+    const int filter = warp % Tile::M_WARPS * Tile::WARP_FILTERS + row;              // its first
+    const int channel = warp / Tile::M_WARPS % Tile::N_WARPS * Tile::WARP_CHANNELS;  // its warp's first
+    const int slice = warp / (Tile::M_WARPS * Tile::N_WARPS);
+};
+
 // A thread's registers, laid out as l1/products.cuh says.
 template <class Tile, class C, class Arrays> struct Accumulators {
     using S = typename Tile::Strip;
     using Xs = typename Buffer<Tile, Arrays>::Xs;
     using Gs = typename Buffer<Tile, Arrays>::Gs;
-    const int warp = threadIdx.x / WARP, row = threadIdx.x % WARP / 4, quarter = threadIdx.x % 4;
-    const int warp_filter = warp % Tile::M_WARPS * Tile::WARP_FILTERS;
-    const int warp_channel = warp / Tile::M_WARPS % Tile::N_WARPS * Tile::WARP_CHANNELS;
-    const int slice = warp / (Tile::M_WARPS * Tile::N_WARPS);
     C sums[Tile::M][Tile::N][S::TAPS][4] = {}, g_sums[Tile::M][2] = {};
 
     INLINE void add_stage(const C* buffer) {
-        const C* x_rows = buffer + warp_channel * Xs::ROW_PITCH + slice * WARP_STRIPS * Xs::STRIP_PITCH;
+        const Lane<Tile> lane;
+        const C* x_rows = buffer + lane.channel * Xs::ROW_PITCH + lane.slice * WARP_STRIPS * Xs::STRIP_PITCH;
         const C* g_rows =
-            buffer + Xs::SIZE + (warp_filter + row) * Gs::ROW_PITCH + slice * WARP_STRIPS * Gs::STRIP_PITCH;
+            buffer + Xs::SIZE + lane.filter * Gs::ROW_PITCH + lane.slice * WARP_STRIPS * Gs::STRIP_PITCH;
 #pragma unroll
         for (int m = 0; m < Tile::M; ++m) {
             C gs[2][S::LENGTH];
 #pragma unroll
             for (int i = 0; i < 2; ++i) {
                 const C(&v)[S::LENGTH] = gs[i];
-                Gs::read(gs[i], g_rows + (16 * m + 8 * i) * Gs::ROW_PITCH + quarter * Gs::STRIP_PITCH);
+                Gs::read(gs[i], g_rows + (16 * m + 8 * i) * Gs::ROW_PITCH + lane.quarter * Gs::STRIP_PITCH);
                 g_sums[m][i] += ((v[0] + v[1]) + (v[2] + v[3])) + ((v[4] + v[5]) + (v[6] + v[7]));
             }
 #pragma unroll
             for (int n = 0; n < Tile::N; ++n) {
                 if constexpr (Tile::TENSOR_CORES) {
                     C xs[S::INPUTS];
-                    Xs::read(xs, x_rows + (8 * n + row) * Xs::ROW_PITCH + quarter * Xs::STRIP_PITCH);
+                    Xs::read(xs,
+                             x_rows + (8 * n + lane.row) * Xs::ROW_PITCH + lane.quarter * Xs::STRIP_PITCH);
                     add_on_tensor_cores<S, typename Arrays::Source::Type, typename Arrays::Extra::Type>(
                         sums[m][n], gs, xs, m);
                 } else {
                     add_with_fma<S, Xs, Gs>(sums[m][n], g_rows + 16 * m * Gs::ROW_PITCH,
-                                            x_rows + (8 * n + 2 * quarter) * Xs::ROW_PITCH);
+                                            x_rows + (8 * n + 2 * lane.quarter) * Xs::ROW_PITCH);
                 }
             }
         }
     }
 
-    INLINE void write(C* slices) {
-#pragma unroll
-        for (int i = 0; i < 2 * Tile::M; ++i) g_sums[i / 2][i % 2] = warp_sum(g_sums[i / 2][i % 2], 1, 4);
+    INLINE void write(C* slices) const {
+        const Lane<Tile> lane;
 #pragma unroll
         for (int i = 0; i < 2 * Tile::M; ++i) {
-            C* totals = slices + (slice * Tile::FILTERS + warp_filter + 8 * i + row) * Tile::FILTER_PITCH;
-            if (warp_channel == 0 && quarter == 0) totals[Tile::PER_FILTER] = g_sums[i / 2][i % 2];
+            C* totals = slices + (lane.slice * Tile::FILTERS + lane.filter + 8 * i) * Tile::FILTER_PITCH;
+            const C g_sum = warp_sum(g_sums[i / 2][i % 2], 1, 4);
+            if (lane.channel + lane.quarter == 0) totals[Tile::PER_FILTER] = g_sum;
 #pragma unroll
             for (int j = 0; j < 2 * Tile::N; ++j)
 #pragma unroll
                 for (int tap = 0; tap < S::TAPS; ++tap)
-                    totals[(warp_channel + j / 2 * 8 + 2 * quarter + j % 2) * S::TAPS + tap] =
+                    totals[(lane.channel + j / 2 * 8 + 2 * lane.quarter + j % 2) * S::TAPS + tap] =
                         sums[i / 2][j / 2][tap][i % 2 * 2 + j % 2];
         }
     }

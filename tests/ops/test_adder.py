@@ -209,3 +209,13 @@ def test_weight_gradient_with_the_batch_innermost(backend, dtype):
     x = np.asfortranarray(normal((3, 4, 5, 6), dtype, scale=9))
     g, weight = np.asfortranarray(normal((3, 2, 3, 4), seed=1)), normal((2, 4, 3, 3), seed=2)
     check(backend, adder_conv2d_grad_weight, g, x, weight)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("operand", ["grad_output", "x", "weight"])
+def test_weight_gradient_of_the_largest_floats(backend, operand, sign):
+    shapes = {"grad_output": (2, 20, 5, 8), "x": (2, 12, 5, 8), "weight": (20, 12, 3, 3)}
+    arrays = {name: normal(shape, seed=len(name), scale=1e-3) for name, shape in shapes.items()}
+    # The largest, and the least that rounds to infinity in TF32.
+    arrays[operand][1, 2:4, 1, 1] = sign * np.uint32([0x7F7FFFFF, 0x7F7FF000]).view(np.float32)
+    assert np.isfinite(check(backend, adder_conv2d_grad_weight, **arrays, padding=1)).all()
