@@ -110,14 +110,22 @@ template <int ROWS, int STRIPS, int LENGTH, int V, bool INTERLEAVED = false> str
         });
     }
 
-    // Between registers and the start of a strip, in whole packs.
-    template <class C, int N> static INLINE void read(C (&values)[N], const C* strip) {
+    // Between registers and the start of a strip, in whole packs. SINGLY leaves it to the compiler to join
+    // the reads. The instructions are the same, but their order suits anchored sums by 3%, and costs strided
+    // ones as much.
+    template <bool SINGLY = false, class C, int N> static INLINE void read(C (&values)[N], const C* strip) {
+        if constexpr (SINGLY) {
+            const C* aligned = static_cast<const C*>(__builtin_assume_aligned(strip, 16));
 #pragma unroll
-        for (int i = 0; i < N; i += PACK<C>) {
-            const auto pack = Pack<C, PACK<C>>::load(strip + i);
+            for (int i = 0; i < N; ++i) values[i] = aligned[i];
+        } else {
 #pragma unroll
-            for (int v = 0; v < PACK<C>; ++v)
-                if (i + v < N) values[i + v] = pack[v];
+            for (int i = 0; i < N; i += PACK<C>) {
+                const auto pack = Pack<C, PACK<C>>::load(strip + i);
+#pragma unroll
+                for (int v = 0; v < PACK<C>; ++v)
+                    if (i + v < N) values[i + v] = pack[v];
+            }
         }
     }
 

@@ -62,11 +62,16 @@ template <class Tile, class Arithmetic> struct Accumulators {
     using S = typename Tile::Strip;
     using Operand = typename Arithmetic::Operand;
     using Accumulator = typename Arithmetic::Accumulator;
-    // Only every other result has terms. Moved in packs, their anchors and sums would all be in even
-    // registers, which share a bank.
-    static constexpr bool SPARSE = S::PHASES > 1 && S::TAPS == 1;
     Accumulator sums[Tile::THREAD_OUTPUTS][S::LENGTH] = {};
     Operand anchors[Tile::THREAD_OUTPUTS][S::LENGTH] = {};
+
+    // Anchored terms read as many operands as the register banks can deliver, and a value that moves in a
+    // pack has no choice of bank. Adding 0 copies it to a register that has: about 4%, except where the
+    // fragment of a plain window is in packs too.
+    template <class C> static INLINE C untied(C value) {
+        constexpr bool PAYS = S::TAPS == 1 || S::PACK_WIDTH == 1 || S::PHASES > 1;
+        return Arithmetic::ANCHORED && PAYS ? value + 0 : value;
+    }
 
     template <class T> INLINE void read_anchors(const Block<Tile>& block, const T* extra) {
         const Strides& strides = block.p.extra;
@@ -75,9 +80,11 @@ template <class Tile, class Arithmetic> struct Accumulators {
 #pragma unroll
         for (int n = 0; n < Tile::THREAD_OUTPUTS; ++n) {
             const int output = Tile::own_output(n);
-            read_strip<SPARSE ? 1 : Tile::RESULT_PACK>(
-                anchors[n], extra + (at.offset + output * strides.output), block.x.step * strides.x, at.start,
-                1, Tile::FULL || output < block.outputs ? at.extent : 0);
+            read_strip<Tile::RESULT_PACK>(anchors[n], extra + (at.offset + output * strides.output),
+                                          block.x.step * strides.x, at.start, 1,
+                                          Tile::FULL || output < block.outputs ? at.extent : 0);
+#pragma unroll
+            for (int m = 0; m < S::LENGTH; ++m) anchors[n][m] = untied(anchors[n][m]);
         }
     }
 
@@ -90,14 +97,15 @@ template <class Tile, class Arithmetic> struct Accumulators {
         for (int c = 0; c < channels;
              ++c, source_row += Sources::ROW_PITCH, weight_row += Weights::ROW_PITCH) {
             Operand fragment[S::INPUTS];
-            Sources::read(fragment, source_row);
+            Sources::template read<Arithmetic::ANCHORED>(fragment, source_row);
 #pragma unroll
             for (int tap = 0; tap < S::TAPS; ++tap) {
                 if (tap > 0 && tap >= taps) break;
 #pragma unroll
                 for (int n = 0; n < Tile::THREAD_OUTPUTS; n += 4) {
                     Operand weights[4];
-                    Weights::read(weights, weight_row + tap * Tile::OUTPUTS + n * Tile::STRIP_THREADS);
+                    Weights::template read<Arithmetic::ANCHORED>(
+                        weights, weight_row + tap * Tile::OUTPUTS + n * Tile::STRIP_THREADS);
 #pragma unroll
                     for (int i = 0; i < least(4, Tile::THREAD_OUTPUTS); ++i)
                         S::template add_tap<Arithmetic>(sums[n + i], fragment, tap, weights[i],
@@ -122,10 +130,7 @@ template <class Tile, class Arithmetic> struct Accumulators {
                 extra, {output < block.outputs, block.split, in_extra + output * p.extra.output,
                         in_out + output * p.out.output, block.x.step * p.out.x, at.extent - at.start});
 #pragma unroll
-            for (int m = 0; m < S::LENGTH; ++m) {
-                sums[n][m] = result(sums[n][m], m);
-                if (SPARSE) sums[n][m] += 0;  // copies it to another register
-            }
+            for (int m = 0; m < S::LENGTH; ++m) sums[n][m] = result(untied(sums[n][m]), m);
             Results::write(results + output * Results::ROW_PITCH + Tile::own_strip() * Results::STRIP_PITCH,
                            sums[n]);
         }

@@ -128,8 +128,10 @@ template <class Tile, class C, class Arrays> struct Accumulators {
                     C xs[S::INPUTS];
                     Xs::read(xs,
                              x_rows + (8 * n + lane.row) * Xs::ROW_PITCH + lane.quarter * Xs::STRIP_PITCH);
+                    // With one tap, registers can hold the splits of all but one product for the next m.
+                    const int use = S::TAPS > 1 || n == 0 ? m : 0;
                     add_on_tensor_cores<S, typename Arrays::Source::Type, typename Arrays::Extra::Type>(
-                        sums[m][n], gs, xs, m);
+                        sums[m][n], gs, xs, use);
                 } else {
                     add_with_fma<S, Xs, Gs>(sums[m][n], g_rows + 16 * m * Gs::ROW_PITCH,
                                             x_rows + (8 * n + 2 * lane.quarter) * Xs::ROW_PITCH);

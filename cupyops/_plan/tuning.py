@@ -43,18 +43,18 @@ class TiledTuning(NamedTuple):
     stagger_instructions: int = 1000  # that a block must have for that to pay
 
     # What they cost.
-    issue_shares: tuple[float, ...] = (0.85, 0.97, 1.0, 1.0)  # of cycles, with 1, 2, ... blocks resident
+    issue_shares: tuple[float, ...] = (0.85, 0.98, 1.0, 1.0)  # of cycles, with 1, 2, ... blocks resident
     setup: float = 400
     stage: float = 80
     source_copy: float = 6  # for a pack
     weight_copy: float = 12
     packed_store: float = 3  # for a result, and again for its anchor
-    single_store: float = 7
+    single_store: float = 12
     anchor: float = 10  # for each of a strip's results, since a long strip's anchors coalesce worse
     scattered_factor: float = 16  # on an access that has a sector to itself
     phased_store_factor: float = 3  # where each phase fills a part of every sector
     shallow_stage_exponent: float = 1.5  # a stage of few innermost channels wastes most of each line
-    phase_tail_blocks: float = 0.5  # by which phases of unequal work finish unevenly
+    phase_tail_blocks: float = 0.35  # by which phases of unequal work finish unevenly
 
 
 class DirectTuning(NamedTuple):

@@ -149,7 +149,9 @@ class Tiled(NamedTuple):
 
     @property
     def policy(self) -> TilePolicy:
-        p = self.problem
+        p, resident = self.problem, self.resident_blocks
+        if resident == 3 and self.formula.anchored and self.strip.taps == 1 and self.thread_outputs == 4:
+            resident = 4  # these just fit in 128 registers when asked to, and gain up to 8%
         return TilePolicy(
             strip=self.strip,
             direction=p.direction,
@@ -159,7 +161,7 @@ class Tiled(NamedTuple):
             unroll=self.unroll,
             result_pack=self.result_pack,
             full=p.channels.extent % self.stage_channels == 0 and p.outputs.extent % self.outputs == 0,
-            resident_blocks=self.resident_blocks,
+            resident_blocks=resident,
         )
 
     def launch(self, planner: Planner, out: Array) -> None:
