@@ -12,11 +12,6 @@ from cupyops._plan.launches import NARROW_OFFSET, Kernel, Planner, template
 from cupyops._plan.structs import divisors, ints, pack, reals
 
 THREADS = 256
-PACKS_PER_THREAD = 2
-ELEMENTS_PER_THREAD = 8  # where packs cannot be used
-RESIDENT_BLOCKS = 8
-SUM_BLOCKS = 32  # for each multiprocessor; few enough for one block to add up
-SINGLE_BLOCK_TILES = 3  # quicker than a second launch
 
 
 class Sum(NamedTuple):
@@ -36,7 +31,7 @@ def pointwise(
     settings: Sequence[float] = (),
 ) -> None:
     """Apply `function` in the compute type `dtype` to each element of `space`, in its memory order."""
-    operands = [*results, *inputs]
+    operands, tuning = [*results, *inputs], planner.gpu.tuning.pointwise
     arrays = {slot: a.broadcast_to(space.shape) for slot, a in enumerate(operands) if isinstance(a, Array)}
     axes = [
         (
@@ -55,13 +50,13 @@ def pointwise(
     width = PACK_BYTES // max([2, *(array.itemsize for array in arrays.values())])
     gathered = [array for array in arrays.values() if _access(array, width) == "GATHERED"]
     # A small array is done soonest by many threads, each with little to do. A sum wants few blocks.
-    fills = space.size // (THREADS * RESIDENT_BLOCKS * planner.gpu.multiprocessors)
+    fills = space.size // (THREADS * planner.gpu.most_blocks(THREADS))
     if gathered and fills == 0 and not isinstance(total, Sum):
         width = unroll = 1
     elif any(all(array.strides) for array in gathered):
-        width, unroll = 1, ELEMENTS_PER_THREAD  # so that neighbouring threads touch neighbouring elements
+        width, unroll = 1, tuning.thread_elements  # neighbouring threads touch neighbouring elements
     else:
-        unroll = PACKS_PER_THREAD
+        unroll = tuning.thread_packs
     tile = THREADS * width * (unroll if isinstance(total, Sum) else min(unroll, fills // width + 1))
     # Elements past the last pack get a block of their own, unless that would take a second launch.
     rest = space.size % width if not isinstance(total, Sum) else 0
@@ -81,16 +76,20 @@ def pointwise(
     first = total.out if isinstance(total, Sum) else total
     if isinstance(total, Sum):
         constants[0] = total.factor
-        most = SUM_BLOCKS * planner.gpu.multiprocessors
-        blocks = 1 if blocks <= SINGLE_BLOCK_TILES else min(blocks, most)
+        most = tuning.sum_blocks * planner.gpu.multiprocessors
+        blocks = 1 if blocks <= tuning.single_block_tiles else min(blocks, most)
         first = total.out if blocks == 1 else planner.temporary(dense((blocks,), total.out.dtype))
 
     wide = max([space.size, *(abs(end) for array in arrays.values() for end in array.span)]) > NARROW_OFFSET
     parameters = pack(
-        reals(dtype, *settings, *[0.0] * (4 - len(settings)), *constants),
-        ints(space.size, tile, wide=wide),
-        divisors(*extents, wide=wide),
-        ints(*(strides[slot] for slot in range(len(operands)) for _, strides in axes), wide=wide),
+        {
+            "settings": reals(dtype, *settings, *[0.0] * (4 - len(settings))),
+            "constants": reals(dtype, *constants),
+            "size": ints(space.size, wide=wide),
+            "tile": ints(tile, wide=wide),
+            "extents": divisors(*extents, wide=wide),
+            "strides": ints(*(steps[slot] for slot in range(len(operands)) for _, steps in axes), wide=wide),
+        }
     )
     name = template("pointwise", function.name, dtype, len(axes), width, unroll, *kinds)
     shared = 8 * THREADS // WARP if isinstance(total, Sum) else 0

@@ -1,7 +1,7 @@
 """The bytes of a kernel's parameters."""
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from cupyops import _dtypes
@@ -33,6 +33,11 @@ def divisors(*values: int, wide: bool = False) -> Field:
     return "Q" if wide else "I", words
 
 
+def each(field: Callable[[Any], Field], **values: float) -> Struct:
+    """Members of one type."""
+    return {name: field(value) for name, value in values.items()}
+
+
 def flatten(member: Member, path: str = "") -> Iterator[tuple[str, Field]]:
     """The fields in order, each with its name as C++ would reach it, such as `.groups[0].extent`."""
     if isinstance(member, tuple):
@@ -45,7 +50,7 @@ def flatten(member: Member, path: str = "") -> Iterator[tuple[str, Field]]:
             yield from flatten(inner, f"{path}.{name}")
 
 
-def pack(*members: Member) -> bytes:
+def pack(*members: Struct) -> bytes:
     """The bytes of a C struct that is aligned to 8. Tests compare the members' names and offsets with C++."""
     fields = [field for member in members for _, field in flatten(member)]
     layout = "".join(f"{len(values)}{code}" for code, values in fields)

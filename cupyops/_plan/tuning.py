@@ -1,6 +1,6 @@
 """The thresholds and costs by which planners choose among launches: one record for each architecture.
 
-The defaults are Hopper's, measured on an H100; scripts/tune.py checks those of the L1 kernels. The other
+The defaults are Hopper's, from an H100 and an H200; scripts/tune.py checks the adder's. The other
 records come from NVIDIA's documents and from compiled code, and have not been timed. Unless a name gives
 another unit, a cost is in instructions of one thread, and so in cycles of one scheduler.
 """
@@ -8,6 +8,46 @@ another unit, a cost is in instructions of one thread, and so in cycles of one s
 from typing import NamedTuple
 
 from cupyops._plan.packed_tuning import PackedTuning
+
+
+class PointwiseTuning(NamedTuple):
+    """cuda/common/pointwise.cuh."""
+
+    thread_packs: int = 2
+    thread_elements: int = 8  # where packs cannot be used
+    sum_blocks: int = 32  # for each multiprocessor; few enough for one block to add up
+    single_block_tiles: int = 3  # that one block sums more quickly than a second launch would
+
+
+class LrnTuning(NamedTuple):
+    """cuda/lrn/. Costs are in steps of one thread along the channels."""
+
+    thread_packs: int = 2  # in the packed forward pass; the gradient loads two arrays
+    tile_bytes: int = 63 * 1024  # three or more on a multiprocessor, so that some load while others compute
+    longest_run_channels: int = 32
+    thread_items: tuple[int, ...] = (
+        1,
+        2,
+        3,
+        4,
+        8,
+        16,
+    )  # to try; few channels need many, to pay for the setup
+    forward_registers: int = 32  # the fewest that the tiled kernel takes
+    gradient_registers: int = 40
+    fixed_pitch_reach: int = (
+        3  # in channels before a window's own, above which 16-bit gradients compile it in
+    )
+    runs_per_halo_run: int = 4  # that the wide kernel wants in a tile
+
+    forward_halo: float = 0.3  # for a channel that is only read
+    fine_grain_factor: float = 1.15  # on runs whose ends need checking at least every three channels
+    item: float = 1.5
+    free_bank_conflicts: float = 2  # ways, that the arithmetic hides
+    setup: float = 12
+    segment: float = 1.5  # for each row of each array, where the block walks along them
+    lone_block_penalty: float = 0.8  # the share of its time that one resident block waits
+    exposed_threads: float = 100  # with this few resident, waits double the time
 
 
 class SplitTuning(NamedTuple):
@@ -43,7 +83,7 @@ class TiledTuning(NamedTuple):
     stagger_instructions: int = 1000  # that a block must have for that to pay
 
     # What they cost.
-    issue_shares: tuple[float, ...] = (0.85, 0.98, 1.0, 1.0)  # of cycles, with 1, 2, ... blocks resident
+    issue_shares: tuple[float, ...] = (0.85, 0.97, 1.0, 1.0)  # of cycles, with 1, 2, ... blocks resident
     setup: float = 400
     stage: float = 80
     source_copy: float = 6  # for a pack
@@ -104,6 +144,8 @@ class Tuning(NamedTuple):
     load_cycles: float = 900  # the least that a stage takes, waiting for memory
     block_loads: float = 5  # such waits that a block has besides its stages
     clip_instructions: int = 1
+    pointwise: PointwiseTuning = PointwiseTuning()
+    lrn: LrnTuning = LrnTuning()
     split: SplitTuning = SplitTuning()
     tiled: TiledTuning = TiledTuning()
     direct: DirectTuning = DirectTuning()

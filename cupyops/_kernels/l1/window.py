@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from cupyops._plan.structs import Struct, divisors, ints
+from cupyops._plan.structs import Struct, divisors, each, ints
 
 
 class Window(NamedTuple):
@@ -30,7 +30,7 @@ class Window(NamedTuple):
 def window_fields(window: Window) -> Struct:
     """`Window` of cuda/l1/window.cuh."""
     return {
-        **{name: ints(value) for name, value in window._asdict().items()},
+        **each(ints, **window._asdict()),
         "output_period": ints(window.output_period),
         "tap_period": divisors(window.tap_period),
         "by_stride": divisors(window.stride),

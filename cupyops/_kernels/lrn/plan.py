@@ -1,6 +1,7 @@
 """The launches of LRN and its gradient."""
 
 import math
+from functools import partial
 
 from cupyops import _dtypes
 from cupyops._arguments import MAX_INDEX
@@ -11,13 +12,12 @@ from cupyops._kernels.pointwise import as_layout, copy, written_as
 from cupyops._plan.gpu import WARP
 from cupyops._plan.integers import ceil_div, round_up
 from cupyops._plan.launches import NARROW_OFFSET, Kernel, Planner, template
-from cupyops._plan.structs import Field, divisors, ints, pack, reals
+from cupyops._plan.structs import Struct, divisors, each, ints, pack, reals
 
 Arrays = tuple[Array, Array, Array | None]  # the result, x and grad_output
 
 NARROW_WINDOW = 15  # the widest that is unrolled in registers
 THREADS = 256
-PACKS_PER_THREAD = 2  # forward; the gradient loads two arrays
 WIDE_THREADS, WIDE_RUN = {"float32": 512, "float64": 384}, 9  # as in cuda/lrn/wide.cu
 
 
@@ -48,7 +48,14 @@ def lrn_grad(
     types = dtype, x.dtype, (g or x).dtype
     shape = x.size // (channels * columns), channels, columns
     beta_rest = beta - _dtypes.rounded(beta, dtype)
-    formula = reals(dtype, factor, k, -2 * factor * beta, -beta, -beta_rest)
+    formula = each(
+        partial(reals, dtype),
+        factor=factor,
+        k=k,
+        coupling=-2 * factor * beta,
+        minus_beta=-beta,
+        minus_beta_rest=-beta_rest,
+    )
     split_power = x.dtype == dtype == "float32" and (abs(beta) > 0.75 or beta_rest != 0)
 
     with written_as(planner, out, like(x, x.dtype)) as result:
@@ -70,41 +77,48 @@ def lrn_grad(
     return None
 
 
-def _packed(planner: Planner, problem: Problem, formula: Field, arrays: Arrays) -> None:
+def _packed(planner: Planner, problem: Problem, formula: Struct, arrays: Arrays) -> None:
     per_row = problem.channels // problem.width
-    count, unroll = problem.images * per_row, 1 if problem.gradient else PACKS_PER_THREAD
+    count, unroll = problem.images * per_row, 1 if problem.gradient else planner.gpu.tuning.lrn.thread_packs
     skews = [a.misalignment // a.itemsize % problem.width if a else 0 for a in arrays[1:]]
     name = template("lrn_packed", problem.window, *problem.types, problem.width, *skews, unroll)
     kernel = Kernel("lrn/packed.cu", name)
-    parameters = pack(formula, ints(count), divisors(per_row))
+    parameters = pack({"formula": formula, "count": ints(count), "per_row": divisors(per_row)})
     planner.launch(kernel, ceil_div(count, THREADS * unroll), THREADS, 0, parameters, *arrays)
 
 
-def _tiled(planner: Planner, problem: Problem, formula: Field, arrays: Arrays) -> None:
+def _problem_fields(problem: Problem, formula: Struct) -> Struct:
+    offsets = each(partial(ints, wide=problem.wide), images=problem.images, columns=problem.columns)
+    return {"formula": formula, **offsets, "channels": ints(problem.channels)}
+
+
+def _tiled(planner: Planner, problem: Problem, formula: Struct, arrays: Arrays) -> None:
     tile = best_tile(planner.gpu, problem._replace(images=1))  # so that a new batch size compiles nothing
     x_bytes, g_bytes, out_bytes = tile.regions
     parameters = pack(
-        formula,
-        ints(problem.images, problem.columns, wide=problem.wide),
-        ints(problem.channels, tile.images, tile.owned, tile.pitch, x_bytes, out_bytes and x_bytes + g_bytes),
-        divisors(tile.columns, tile.runs, *tile.counts, tile.row_packs),
+        _problem_fields(problem, formula),
+        each(ints, tile_images=tile.images, owned=tile.owned, pitch=tile.pitch),
+        each(ints, g_start=x_bytes, out_start=out_bytes and x_bytes + g_bytes),
+        each(divisors, tile_columns=tile.columns, tile_runs=tile.runs),
+        each(divisors, column_tiles=tile.counts[0], run_tiles=tile.counts[1], row_packs=tile.row_packs),
     )
     # Only 16-bit gradients over wide windows are short of instructions, and worth a variant for each pitch.
-    pitch = tile.pitch if problem.gradient and problem.itemsize == 2 and problem.before > 3 else 0
+    wide_window = problem.before > planner.gpu.tuning.lrn.fixed_pitch_reach
+    pitch = tile.pitch if problem.gradient and problem.itemsize == 2 and wide_window else 0
     name = template(
         "lrn_tiled", problem.window, *problem.types, problem.width, tile.run, tile.grain, tile.segments, pitch
     )
-    shared = planner.gpu.padded(sum(tile.regions), tile.most_resident)
+    shared = planner.gpu.padded(sum(tile.regions), tile.most_resident(planner.gpu))
     blocks = math.prod(tile.counts) * ceil_div(problem.images, tile.images)
     kernel = Kernel("lrn/tiled.cu", name, problem.wide)
     planner.launch(kernel, blocks, tile.threads, shared, parameters, *arrays)
 
 
-def _wide(planner: Planner, problem: Problem, formula: Field, arrays: Arrays) -> None:
+def _wide(planner: Planner, problem: Problem, formula: Struct, arrays: Arrays) -> None:
     all_runs, most_threads = ceil_div(problem.channels, WIDE_RUN), WIDE_THREADS[problem.types[0]]
     # The gradient's sums reach into the runs around a tile's own. Fewer columns make room for more runs.
     lead, trail = (ceil_div(n, WIDE_RUN) * problem.gradient for n in (problem.after, problem.before))
-    wanted_runs = min(all_runs, 4 * (lead + trail))
+    wanted_runs = min(all_runs, planner.gpu.tuning.lrn.runs_per_halo_run * (lead + trail))
     most_columns = next((n for n in (WARP, 16) if n * wanted_runs <= most_threads), 8)
     column_tiles = ceil_div(problem.columns, most_columns)
     columns = ceil_div(problem.columns, column_tiles)
@@ -117,10 +131,10 @@ def _wide(planner: Planner, problem: Problem, formula: Field, arrays: Arrays) ->
     images = max(1, THREADS // (runs * columns))
     threads = round_up(images * runs * columns, WARP)
     parameters = pack(
-        formula,
-        ints(problem.images, problem.columns, wide=problem.wide),
-        ints(problem.channels, problem.before, problem.after, images, lead * WIDE_RUN, owned * WIDE_RUN),
-        divisors(columns, runs, column_tiles, run_tiles),
+        _problem_fields(problem, formula),
+        each(ints, before=problem.before, after=problem.after, tile_images=images),
+        each(ints, lead=lead * WIDE_RUN, owned=owned * WIDE_RUN),
+        each(divisors, tile_columns=columns, tile_runs=runs, column_tiles=column_tiles, run_tiles=run_tiles),
     )
     kernel = Kernel("lrn/wide.cu", template("lrn_wide", problem.gradient, *problem.types), problem.wide)
     shared = threads * WIDE_RUN * _dtypes.ITEMSIZE[problem.types[0]] if problem.gradient else 0

@@ -13,8 +13,7 @@ from cupyops._plan.gpu import WARP, Gpu
 from cupyops._plan.integers import ceil_div, round_up
 
 THREADS = 256
-TILE_BYTES = 63 * 1024  # three or more on an H100's multiprocessor, so that some load while others compute
-LONGEST_RUN = 32
+REGISTERS = 2**16  # in a multiprocessor
 
 
 class Tile(NamedTuple):
@@ -57,10 +56,11 @@ class Tile(NamedTuple):
             )  # enough to span a pack's worth of rows
         return round_up(ceil_div(self.items, ceil_div(self.items, THREADS)), WARP)
 
-    @property
-    def most_resident(self) -> int:
-        """The blocks that registers allow, at the fewest that the kernel takes."""
-        return 2**16 // (self.threads * (40 if self.problem.gradient else 32))
+    def most_resident(self, gpu: Gpu) -> int:
+        """The blocks that registers and threads allow."""
+        tuning = gpu.tuning.lrn
+        registers = tuning.gradient_registers if self.problem.gradient else tuning.forward_registers
+        return min(REGISTERS // registers, gpu.tuning.multiprocessor_threads) // self.threads
 
     @property
     def grain(self) -> int:
@@ -89,16 +89,20 @@ class Tile(NamedTuple):
 
     def cost(self, gpu: Gpu) -> float:
         """The work for an image, in steps of one thread along the channels."""
-        p = self.problem
-        halo = (p.before + p.after) * (1.0 if p.gradient else 0.3) if self.grain else 0
-        steps = (self.run + halo) * (1.15 if 0 < self.grain < 4 else 1) + 1.5
-        work = round_up(self.items, WARP) * steps * max(1.0, self._bank_conflicts() / 2)
+        p, tuning = self.problem, gpu.tuning.lrn
+        halo = (p.before + p.after) * (1.0 if p.gradient else tuning.forward_halo) if self.grain else 0
+        steps = (self.run + halo) * (tuning.fine_grain_factor if 0 < self.grain < 4 else 1) + tuning.item
+        work = (
+            round_up(self.items, WARP) * steps * max(1.0, self._bank_conflicts() / tuning.free_bank_conflicts)
+        )
         # Each long segment has a setup of its own, in every thread.
         segments = (3 if p.gradient else 2) * (self.run + halo) if self.segments == "LONG" else 0
-        setup = (12 + 1.5 * segments) * (self.threads + WARP)
+        setup = (tuning.setup + tuning.segment * segments) * (self.threads + WARP)
         # Few blocks, or few threads, hide little of each other's waits.
-        resident = gpu.resident(sum(self.regions), self.most_resident)
-        exposed = 1 + 0.8 / resident + 100 / (resident * self.threads)
+        resident = gpu.resident(sum(self.regions), self.most_resident(gpu))
+        exposed = (
+            1 + tuning.lone_block_penalty / resident + tuning.exposed_threads / (resident * self.threads)
+        )
         return math.prod(self.counts) / self.images * (work + setup) * exposed
 
     def _bank_conflicts(self) -> int:
@@ -112,16 +116,16 @@ class Tile(NamedTuple):
         return max(Counter(word % WARP for word in words).values())
 
 
-def tiles(problem: Problem) -> Iterator[Tile]:
+def tiles(gpu: Gpu, problem: Problem) -> Iterator[Tile]:
     channels, columns, width = problem.channels, problem.columns, problem.width
-    longest = LONGEST_RUN // 2 if problem.itemsize == 8 else LONGEST_RUN
+    tuning = gpu.tuning.lrn
+    longest = tuning.longest_run_channels // (2 if problem.itemsize == 8 else 1)
     lengths = {min(channels, run) for run in (longest // 4, longest // 2, longest)}
     if columns < WARP:
         lengths |= {run + 1 for run in lengths if run < channels}  # odd runs start in different banks
     for run in sorted(lengths):
         all_runs = ceil_div(channels, run)
-        # Few channels need many items for each thread, to pay for its setup.
-        for items in (*range(2 * WARP, THREADS, WARP), *(THREADS * n for n in (1, 2, 3, 4, 8, 16))):
+        for items in (*range(2 * WARP, THREADS, WARP), *(THREADS * n for n in tuning.thread_items)):
             if columns <= items:
                 runs = min(all_runs, items // columns)
                 images = items // (runs * columns) if runs == all_runs else 1
@@ -133,6 +137,5 @@ def tiles(problem: Problem) -> Iterator[Tile]:
 
 @functools.lru_cache(256)
 def best_tile(gpu: Gpu, problem: Problem) -> Tile:
-    return min(
-        (tile for tile in tiles(problem) if sum(tile.regions) <= TILE_BYTES), key=lambda tile: tile.cost(gpu)
-    )
+    fitting = (tile for tile in tiles(gpu, problem) if sum(tile.regions) <= gpu.tuning.lrn.tile_bytes)
+    return min(fitting, key=lambda tile: tile.cost(gpu))
