@@ -153,17 +153,21 @@ class Tuning(NamedTuple):
     packed: PackedTuning = PackedTuning()
 
 
+# In place of the three TF32 products, each lane has 32 fma and their reads.
+_WITHOUT_TF32 = WeightTuning(tensor_cores=False, mma_cycles=12)
+
 HOPPER = Tuning()
 A100 = Tuning(clip_instructions=3)
 # Also the workstation and inference cards of the same chips, whose TF32 is at most twice as fast as float32.
-GEFORCE = Tuning(multiprocessor_threads=1536, l1_reserve_bytes=0, weight=WeightTuning(tensor_cores=False))
+GEFORCE = Tuning(multiprocessor_threads=1536, l1_reserve_bytes=0, weight=_WITHOUT_TF32)
 TURING = Tuning(
     multiprocessor_threads=1024,
     l1_reserve_bytes=0,
     clip_instructions=3,
-    tiled=TiledTuning(least_stages_bytes=20 * 1024),  # of 64 KB, so that three blocks fit
+    # Three blocks should fit in 64 KB. Copies are synchronous, so only another block can hide them.
+    tiled=TiledTuning(least_stages_bytes=20 * 1024, issue_shares=(0.5, 0.8, 0.95, 1.0)),
     direct=DirectTuning(resident_blocks=8),
-    weight=WeightTuning(tensor_cores=False, direct_resident_blocks=4),
+    weight=_WITHOUT_TF32._replace(direct_resident_blocks=4),
 )
 
 # An architecture that is not listed takes the record of the one before it.

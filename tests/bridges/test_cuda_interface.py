@@ -9,7 +9,7 @@ import cupyops
 from cupyops import to_cupy, to_torch
 from tests import oracles
 from tests.oracles import EXAMPLES, assert_close, assert_right, each, example, normal, place
-from tests.test_rules import run_python
+from tests.processes import run_python
 
 
 class Exported:

@@ -9,7 +9,7 @@ import cupyops
 from tests import oracles
 from tests.bridges.calls import GRADIENTS, SMOOTH, Call, batching_cases
 from tests.oracles import EXAMPLES, assert_close, normal
-from tests.test_rules import run_python
+from tests.processes import run_python
 
 jax = pytest.importorskip("jax")
 jnp = jax.numpy

@@ -11,7 +11,7 @@ from tests import oracles
 from tests.bridges.calls import GRADIENTS, SMOOTH, Call, batching_cases
 from tests.bridges.tensors import get, gradients, on_cuda, on_each_device, put, torch
 from tests.oracles import EXAMPLES, FLOATS, assert_close, normal
-from tests.test_rules import run_python
+from tests.processes import run_python
 
 
 @pytest.fixture

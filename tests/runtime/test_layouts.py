@@ -33,7 +33,7 @@ def launch_every_file(batch):
     for bits in (16, 8):
         launches(cupyops.adder_conv2d, last, weight, padding=1, bits=bits)
         launches(cupyops.adder_conv2d_grad_weight, last, last, weight, padding=1, bits=bits)
-    launches(cupyops.adder_conv2d, array(1, 1, 5, 5), array(1, 1, 3, 3), bits=8)
+    launches(cupyops.adder_conv2d, x, array(64, 1, 3, 3), groups=64, bits=8)
 
 
 def named_parameters():

@@ -1,29 +1,19 @@
-"""The GPU under strain: huge arrays, threads, processes, endless new shapes and no memory left."""
+"""Arrays of more than 2**31 elements.
+
+A huge array repeats one sample, so the oracle only has to compute that one. Its size is odd, so an index that
+wraps reads other values.
+"""
 
 import fcntl
-import os
-import subprocess
-import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
-import numpy as np
 import pytest
 
 import cupyops
 from tests import oracles
-from tests.oracles import assert_close, assert_right, each, example, normal, place
+from tests.oracles import assert_close, normal
 
 pytestmark = [pytest.mark.gpu, pytest.mark.stress]
 cupy = pytest.importorskip("cupy")
-
-# One function of each family, and one that needs workspace.
-FAMILIES = ["lrn", "logsigmoid", "huber_loss", "adder_conv2d_grad_weight", "l1_cdist"]
-
-
-# More than 2**31 elements. A huge array repeats one sample, so the oracle only has to compute that one. Its
-# size is odd, so an index that wraps reads other values.
 
 
 @pytest.fixture
@@ -133,106 +123,3 @@ def test_huge_cdist():
     assert_repeats(cupyops.l1_cdist(a, b), oracles.l1_cdist(rows, others))
     assert_repeats(cupyops.l1_cdist_grad(g, a, b)[0], exact_a)
     assert_close(cupyops.l1_cdist_grad(keep_last(g), a, b)[1].get(), exact_b)
-
-
-# Threads and processes, each starting with nothing compiled.
-
-
-def call_every_family(seed, rounds=1):
-    with cupy.cuda.Stream(non_blocking=True):
-        for name in FAMILIES[seed % 2 :] + FAMILIES[: seed % 2]:  # some wait for one kernel, some for another
-            function, arguments = getattr(cupyops, name), example(name, seed=seed)
-            placed = place(cupy.asarray, arguments)
-            for results in [function(**placed) for _ in range(rounds)]:
-                assert_right(tuple(result.get() for result in each(results)), function, **arguments)
-
-
-def call_from_eight_threads():
-    barrier = threading.Barrier(8)
-
-    def work(seed):
-        barrier.wait()
-        call_every_family(seed, rounds=20)
-
-    sys.setswitchinterval(1e-5)
-    with ThreadPoolExecutor(8) as threads:
-        list(threads.map(work, range(8)))
-
-
-def run_at_once(calls, cache):
-    """Make each call of this module in a process of its own, with one kernel cache for all."""
-
-    def run(call):
-        return subprocess.run(
-            [sys.executable, "-c", f"from tests import test_stress; test_stress.{call}"],
-            cwd=Path(__file__).parents[1],
-            env=os.environ | {"CUPY_CACHE_DIR": str(cache)},
-            capture_output=True,
-            text=True,
-            timeout=300,
-            check=False,
-        )
-
-    with ThreadPoolExecutor(len(calls)) as threads:
-        for done in threads.map(run, calls):
-            assert done.returncode == 0, done.stderr
-
-
-def test_eight_threads_on_eight_streams(tmp_path):
-    run_at_once(["call_from_eight_threads()"], tmp_path)
-
-
-def test_processes_fill_one_cold_cache(tmp_path):
-    run_at_once([f"call_every_family({seed})" for seed in range(4)], tmp_path)
-    cached = set(tmp_path.iterdir())
-    assert cached
-    run_at_once(["call_every_family(4)"], tmp_path)
-    assert set(tmp_path.iterdir()) == cached
-
-
-# Memory
-
-
-def test_memory_stays_flat_over_10000_shapes():
-    shapes = np.random.default_rng(0).permutation(list(np.ndindex(10, 25, 40))) + 1
-    buffer, weight = cupy.zeros(10 * 8 * 25 * 40, np.float32), cupy.zeros((8, 8, 3, 3), np.float32)
-    calls = [
-        cupyops.lrn,
-        cupyops.logsigmoid,
-        lambda x: cupyops.huber_loss(x, x),
-        lambda x: cupyops.adder_conv2d(x, weight, padding=1),
-    ]
-    pool, python_blocks = cupy.cuda.MemoryPool(), []
-    with cupy.cuda.using_allocator(pool.malloc):
-        for step, (batch, height, width) in enumerate(shapes.tolist()):
-            calls[step % len(calls)](buffer[: batch * 8 * height * width].reshape(batch, 8, height, width))
-            if step % 100 == 0:
-                python_blocks.append(sys.getallocatedblocks())
-    cupy.cuda.Device().synchronize()
-    assert pool.used_bytes() == 0
-    assert pool.total_bytes() < 50 * buffer.nbytes
-    # The first half fills the bounded caches. Keeping every plan of the second would take far more than this.
-    assert max(python_blocks[50:]) - max(python_blocks[:50]) < 20_000
-
-
-@pytest.mark.parametrize("name", FAMILIES)
-def test_cupy_runs_out_of_memory_and_recovers(name):
-    function, arguments = getattr(cupyops, name), example(name)
-    placed = place(cupy.asarray, arguments)
-    pool = cupy.cuda.MemoryPool()
-    with cupy.cuda.using_allocator(pool.malloc):
-        pool.set_limit(size=1)
-        with pytest.raises(cupy.cuda.memory.OutOfMemoryError):
-            function(**placed)
-        pool.set_limit(size=0)
-        assert_right(function(**placed).get(), function, **arguments)
-
-
-def test_torch_runs_out_of_memory_and_recovers():
-    torch = pytest.importorskip("torch")
-    if not torch.cuda.is_available():
-        pytest.skip("needs PyTorch with CUDA")
-    x = torch.ones(3, device="cuda")
-    with pytest.raises(torch.OutOfMemoryError):
-        cupyops.logsigmoid(x.expand(2**37, 3))
-    assert_close(cupyops.logsigmoid(x).cpu().numpy(), oracles.logsigmoid(np.ones(3)))

@@ -1,0 +1,1 @@
+"""The rules that every function keeps, whatever it computes."""
