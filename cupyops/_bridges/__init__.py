@@ -35,7 +35,7 @@ def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any
 
 @functools.lru_cache
 def _bridge(kind: type) -> Callable[..., Any]:
-    cupy, jax = sys.modules.get("cupy"), sys.modules.get("jax")
+    cupy, jax, fx = sys.modules.get("cupy"), sys.modules.get("jax"), sys.modules.get("torch.fx")
     if cupy is not None and issubclass(kind, cupy.ndarray):
         name = "cupy"
     elif jax is not None and issubclass(kind, (jax.Array, jax.core.Tracer)):
@@ -45,6 +45,8 @@ def _bridge(kind: type) -> Callable[..., Any]:
                 f"cupyops needs JAX {oldest} or later, not {jax.__version__}; pip install -U jax"
             )
         name = "jax"
+    elif fx is not None and issubclass(kind, fx.Proxy):
+        name = "torch"
     elif issubclass(kind, (np.ndarray, list, tuple, *SCALARS)):
         name = "numpy"
     elif hasattr(kind, "__dlpack_device__"):

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
+from torch.fx import Proxy
 
 import cupyops._bridges.torch as bridge
 from cupyops._arguments import choice, integer, real
@@ -67,7 +68,7 @@ class Adder(Layer):
     def _convolve(self, x: Tensor, weight: Tensor, settings: AdderSettings) -> Tensor:
         if self._observer is not None:
             self._observer(x)
-        if step.autocasts_to_float16(weight) and step.reaches(self):
+        if not isinstance(weight, Proxy) and step.autocasts_to_float16(weight) and step.reaches(self):
             # The op would refuse a computed weight, not knowing its layer. It narrows nothing either way.
             with torch.autocast(weight.device.type, torch.bfloat16):
                 return bridge.call(ADDER, (x, weight, self.b), settings)
@@ -266,12 +267,12 @@ class AdderLinear(Adder):
         self.out_features, self.in_features = shape
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.ndim == 0 or x.shape[-1] != self.in_features:
+        if not isinstance(x, Proxy) and (x.ndim == 0 or x.shape[-1] != self.in_features):
             raise ValueError(f"x must have shape (..., {self.in_features}), not {tuple(x.shape)}")
         # Each row is a signal of length 1.
         settings = adder_settings(1, 1, 0, 1, 1, self.eta, self.bits, self.x_range, x)
         y = self._convolve(x.reshape(-1, self.in_features, 1), self.adder.unsqueeze(2), settings)
-        return y.reshape(*x.shape[:-1], self.out_features)
+        return y.reshape(x.shape[:-1] + (self.out_features,))  # noqa: RUF005  (a proxy cannot be unpacked)
 
 
 def scale_adder_gradients(module: nn.Module, eta: float = 0.2) -> None:

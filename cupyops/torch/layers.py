@@ -1,9 +1,11 @@
 """Layers with no parameters: lrn, logsigmoid and the losses."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
+from torch.fx import Proxy
 
+from cupyops._bridges.torch.fx import keep_whole
 from cupyops._ops.logsigmoid import logsigmoid
 from cupyops._ops.losses import huber_loss, huber_settings, smooth_l1_loss, smooth_l1_settings
 from cupyops._ops.lrn import lrn, lrn_settings
@@ -11,6 +13,11 @@ from cupyops._ops.lrn import lrn, lrn_settings
 
 class Layer(nn.Module):
     _shown: ClassVar[tuple[str, ...]] = ()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(x := args[0] if args else kwargs.get("x"), Proxy):
+            keep_whole(x.tracer, self)
+        return super().__call__(*args, **kwargs)
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in self._shown)

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx import Proxy
 
 # First, since it checks PyTorch's version.
 from cupyops._bridges.torch import private  # isort: skip
@@ -21,6 +22,8 @@ from cupyops._operator import Operator, Settings
 
 def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any = None) -> Any:
     if out is not None:
+        if isinstance(out, Proxy):
+            return library.call(operator, arrays, settings, out)
         _check_writable(out, arrays)
     if (
         torch.compiler.is_dynamo_compiling()

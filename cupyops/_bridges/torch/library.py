@@ -17,7 +17,7 @@ from torch.utils.flop_counter import register_flop_formula
 
 from cupyops._arrays import Array, Shape
 from cupyops._bridges.scalars import common_device, scalar
-from cupyops._bridges.torch import onnx, private
+from cupyops._bridges.torch import fx, onnx, private
 from cupyops._bridges.torch.autograd import TORCH, OneLevel, has_tangent, join, record, split
 from cupyops._bridges.torch.eager import check_storage, dtype_name, run
 from cupyops._operator import OPERATORS, Operator, Settings, check_no_overlap, check_out
@@ -38,6 +38,8 @@ _SCHEMA_TYPES = {
 def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any = None) -> Any:
     """`torch.compile` traces this, so it keeps no cache."""
     for name, array in zip((*operator.arrays, "out"), (*arrays, out), strict=True):
+        if isinstance(array, torch.fx.Proxy):
+            return fx.record(array, operator, arrays, settings, out)
         if isinstance(array, Tensor) and (array.is_nested or array.layout != torch.strided):
             kind = "nested" if array.is_nested else f"of layout {array.layout}"
             raise TypeError(f"{name} must be a dense tensor, not one that is {kind}")
