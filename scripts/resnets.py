@@ -125,5 +125,5 @@ def fold_batch_norms(model: ResNet) -> ResNet:
         for (name, layer), (norm_name, norm) in pairwise(list(parent.named_children())):
             if isinstance(layer, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
                 setattr(parent, name, nn.utils.fuse_conv_bn_eval(layer, norm))
-                setattr(parent, norm_name, nn.Identity())
+                setattr(parent, norm_name, nn.Identity().eval())
     return model

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import threading
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -15,7 +16,7 @@ from benchmarks import checks, libraries, peers, runner, suites, timing
 from benchmarks.cases import Case
 from benchmarks.data import Operand
 from benchmarks.operators import Layer, cdist, elementwise, loss
-from benchmarks.suites import networks, sweep
+from benchmarks.suites import deployed, networks, sweep
 from benchmarks.suites.adder import resnet_layers
 from benchmarks.worker import Lost, Worker
 
@@ -226,3 +227,45 @@ def test_a_network_with_a_wrong_layer_is_not_timed(torch, monkeypatch):
     monkeypatch.setattr(AdderConv2d, "forward", lambda self, x: forward(self, x).flip(3))
     with pytest.raises(checks.WrongResult):
         small_network(training=True)["ours"]()
+
+
+def small_deployment(batch):
+    return replace(next(deployed.cases()), shape=(8, 3, 8, 8), batch=batch, device="cpu")
+
+
+@pytest.mark.parametrize(
+    ("name", "batch"), [("ours", 8), ("autocast", 1), ("cudnn tf32", 1), ("cudnn bf16", 1)], ids=str
+)
+def test_a_deployed_network_passes_its_checks(torch, name, batch):
+    contender = small_deployment(batch).contenders()[name]()
+    logits = contender.function()
+    assert logits.shape == (batch, 10)
+    contender.check(logits)
+    with pytest.raises(checks.WrongResult):
+        contender.check(logits * np.nan)
+
+
+def test_a_deployed_network_with_a_wrong_call_is_not_timed(torch, monkeypatch):
+    from cupyops.torch.fused import FusedAdder
+
+    forward = FusedAdder.forward
+    monkeypatch.setattr(FusedAdder, "forward", lambda self, x, residual=None: forward(self, x))
+    with pytest.raises(checks.WrongResult):
+        small_deployment(1).contenders()["ours"]()
+
+
+def test_the_pieces_make_a_deployed_networks_calls(torch, monkeypatch):
+    from cupyops.torch.fused import FusedAdder
+
+    def noted(self, x, residual=None):
+        calls.add((x.shape, x.stride(), x.dtype, self.weight.shape, self.stride, self.relu, residual is None))
+        return forward(self, x, residual)
+
+    case, calls, forward = small_deployment(1), set(), FusedAdder.forward
+    monkeypatch.setattr(FusedAdder, "forward", noted)
+    for piece in pickle.loads(pickle.dumps(case.pieces())):
+        piece()
+    compiled, calls = calls, set()
+    for name in deployed.FUSED:
+        case.contenders()[name]()
+    assert calls == compiled

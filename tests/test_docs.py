@@ -49,7 +49,7 @@ def cases():
 @pytest.mark.parametrize(("text", "module"), list(cases()))
 def test_example_runs(text, module):
     code, names = code_of(text), {}
-    for framework in ("torch", "jax"):
+    for framework in ("torch", "jax", "torchvision", "onnxscript", "onnxruntime"):
         if framework in f"{code} {module}":
             pytest.importorskip(framework)
     if '"cuda"' in code and not pytest.importorskip("torch").cuda.is_available():

@@ -12,6 +12,12 @@ NETWORKS = {
     "autocast": "adders, autocast",
     "bits=8": "adders, bits=8",
 }
+DEPLOYED = {
+    "cudnn tf32": "CNN, TF32",
+    "cudnn bf16": "CNN, folded, bfloat16",
+    "ours": "adders, fused",
+    "autocast": "adders, fused, autocast",
+}
 
 
 def ratio(a: float | None, b: float | None) -> float | None:

@@ -10,7 +10,7 @@ from tabulate import tabulate
 
 from . import headline
 from .cases import Record
-from .figures import NETWORKS, PEERS, best, digits, ratio
+from .figures import DEPLOYED, NETWORKS, PEERS, best, digits, ratio
 from .results import Results, machines, seconds
 from .suites.first_call import MOMENTS
 
@@ -188,6 +188,10 @@ PUBLISHED = {
     "networks": Table(
         "(training/|inference/)",
         _listing("ms", {title: _network_time(contender) for contender, title in NETWORKS.items()}),
+    ),
+    "deployed": Table(
+        "deployed/",
+        _listing("ms", {title: _network_time(contender) for contender, title in DEPLOYED.items()}),
     ),
     "network-memory": Table("training/", _network_memory),
     "precision": Table("precision/", _listing("T terms/s", PRECISION)),

@@ -38,7 +38,7 @@ VARIANTS = {
 }
 
 
-def _images(shape: tuple[int, ...], device: str) -> Any:
+def random_images(shape: tuple[int, ...], device: str) -> Any:
     import torch
 
     return torch.randn(shape, device=device).contiguous(memory_format=torch.channels_last)
@@ -57,7 +57,7 @@ class _LayerPass:
         module = make(layer.shape[1], layer.filters, layer.kernel, layer.stride)
         module.to("cuda").to(memory_format=torch.channels_last)
         with self.variant.autocast("cuda"):
-            y = module(_images(layer.shape, "cuda").requires_grad_())
+            y = module(random_images(layer.shape, "cuda").requires_grad_())
         y.backward(torch.randn_like(y))
 
 
@@ -114,7 +114,7 @@ class Network(Case):
         torch.manual_seed(0)
         with torch.device(self.device):
             model = getattr(resnets, f"resnet{self.depth}")(variant.kind, bits=variant.bits)
-        return model.to(memory_format=torch.channels_last), _images(self.shape, self.device)
+        return model.to(memory_format=torch.channels_last), random_images(self.shape, self.device)
 
     def _training_step(self, variant: Variant) -> Contender:
         import resnets
@@ -149,7 +149,7 @@ class Network(Case):
 
         return Contender(step, library="torch", wall_clock=not self.graph, check=check)
 
-    def _inference(self, variant: Variant) -> Contender:
+    def _inference(self, variant: Variant, batch: int | None = None) -> Contender:
         import resnets
         import torch
 
@@ -160,14 +160,21 @@ class Network(Case):
         resnets.fold_batch_norms(model.eval()).to(memory_format=torch.channels_last)
         if variant.kind == "conv" and variant.bfloat16:  # cast once, where autocast would on every call
             model, images, variant = model.bfloat16(), images.bfloat16(), variant._replace(bfloat16=False)
+        predict = self._predictor(model, images[:batch], variant)
+        return self._timed(predict, checked_pass(model, predict, variant))
+
+    def _predictor(self, model: Any, images: Any, variant: Variant) -> Thunk:
+        import torch
 
         @torch.no_grad()
         def predict() -> Any:
             with variant.autocast(self.device):
                 return model(images)
 
-        logits = checked_pass(model, predict, variant).float()
-        check = partial(checks.compare, expected=logits, bound=checks.SIXTEEN_BITS)
+        return predict
+
+    def _timed(self, predict: Thunk, checked_logits: Any) -> Contender:
+        check = partial(checks.compare, expected=checked_logits.float(), bound=checks.SIXTEEN_BITS)
         return Contender(predict, library="torch", wall_clock=not self.graph, check=check)
 
 
