@@ -80,7 +80,7 @@ def convert(
         if name:
             parent, _, attribute = name.rpartition(".")
             setattr(named[parent], attribute, adders[conv])
-    return adders.get(model, model)
+    return adders[chosen[""]] if "" in chosen else model
 
 
 def _adder_like(conv: Any, bits: int | None, eta: float | None) -> AdderConv:

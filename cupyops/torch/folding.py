@@ -30,7 +30,8 @@ class FoldedAdder(FusedAdder):
 
     def __init__(self, adder: Any, norm: nn.Module | None, relu: bool) -> None:
         rank = adder._rank if isinstance(adder, AdderConv) else 0
-        weight, geometry = adder.adder, {}
+        weight = adder.adder
+        geometry: dict[str, Any] = {}
         padding_mode = adder.padding_mode if rank else "zeros"
         if rank:
             given = adder_settings(rank, adder.stride, adder.padding, adder.dilation, adder.groups, None)

@@ -68,13 +68,13 @@ def fuse(model: nn.Module) -> nn.Module:
 
 def _fuse_from(traced: fx.GraphModule, start: fx.Node) -> None:
     adder, x = _plain_module(start, *_ADDERS), _input(start)
-    chain, place, norm, residual = [start], start, None, ()
+    chain, place, norm, operands = [start], start, None, [x]
     if (node := _sole_reader(start)) and (norm := _norm_of(adder, node)) is not None:
         chain.append(node)
     other = (node := _sole_reader(chain[-1])) and _addend(node, chain[-1])
     # The call has to wait for the residual, so it reads x later than the adder did.
     if other and not any(_may_write(between) for between in _between(start, node) if between not in chain):
-        chain, place, residual = [*chain, node], node, (other,)
+        chain, place, operands = [*chain, node], node, [x, other]
     if relu := bool((node := _sole_reader(chain[-1])) and _is_relu(node)):
         chain.append(node)
 
@@ -83,7 +83,7 @@ def _fuse_from(traced: fx.GraphModule, start: fx.Node) -> None:
         name += "_"
     traced.add_module(name, FoldedAdder(adder, norm, relu))
     with traced.graph.inserting_before(place):
-        chain[-1].replace_all_uses_with(traced.graph.call_module(name, (x, *residual)))
+        chain[-1].replace_all_uses_with(traced.graph.call_module(name, tuple(operands)))
     for node in reversed(chain):
         traced.graph.erase_node(node)
 
