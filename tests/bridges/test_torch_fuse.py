@@ -18,15 +18,27 @@ def seed():
     torch.manual_seed(0)
 
 
+def take_statistics(norm, inputs):
+    """Training's unbiased variance would, on so few pixels, starve a deep network's later layers."""
+    norm.running_var, norm.running_mean = torch.var_mean(
+        inputs[0].transpose(0, 1).flatten(1), 1, correction=0
+    )
+
+
 def settled(model, x):
     """With BatchNorms that fit the adders, so that a ReLU passes about half of its input."""
-    for module in model.modules():
-        if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d) and module.affine:
+    norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d)]
+    for module in norms:
+        if module.affine:
             nn.init.uniform_(module.weight, 0.5, 1.5)
             nn.init.normal_(module.bias, std=0.3)
             module.weight.data[0] *= -1
-    torch.optim.swa_utils.update_bn([x.clone()], model)
-    return model.eval()
+    hooks = [norm.register_forward_pre_hook(take_statistics) for norm in norms]
+    with torch.no_grad():
+        model.eval()(x.clone())
+    for hook in hooks:
+        hook.remove()
+    return model
 
 
 def steps(fused):
@@ -344,6 +356,7 @@ def torchvision_model(name):
 def test_torchvisions_models(name, left):
     x = torch.randn(4, 3, 40 if name == "mobilenet" else 12, 12, dtype=torch.float64)
     model = settled(layers.convert(torchvision_model(name)).double(), x)
+    assert model(x).std(0).mean() > 0.01
     found = steps(check(model, x, 1e-6))
     assert set(found) == {"fused", *left}
     assert found.count("fused") == sum(isinstance(module, layers.AdderConv2d) for module in model.modules())
