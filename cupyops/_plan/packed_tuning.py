@@ -54,32 +54,33 @@ class ProductTile(NamedTuple):
 
 
 class FormatTuning(NamedTuple):
-    """A warp's costs in one format. With no tiles, the format is not used."""
+    """A warp's costs in one format. They are fitted together, so none is a measurement by itself."""
 
-    tiles: tuple[SumTile, ...] = ()
-    issue_shares: tuple[float, ...] = (0.8, 0.9, 0.95, 1.0)  # of cycles, with 1, 2, ... warps on a scheduler
-    result_chunk: float = 8  # adding a chunk to one of a thread's results
-    read: float = 6  # of a chunk from shared memory
-    copy: float = 8  # of a chunk to shared memory
-    stage: float = 100
-    setup: float = 500
-    result: float = 6
-    launch_cycles: float = 12000  # of packing, the sum and any gated kernel
-    memory_share: float = 0.6  # of the time to move all bytes, that summing does not hide
+    tiles: tuple[SumTile, ...]  # with none, the format is not used
+    issue_shares: tuple[float, ...]  # of cycles, with 1, 2, ... blocks resident
+    result_chunk: float  # adding a chunk to one of a thread's results
+    read: float  # of a chunk from shared memory
+    copy: float  # of a chunk to shared memory
+    stage: float
+    setup: float
+    result: float
+    launch_cycles: float  # of packing, the sum and any gated kernel
+    memory_share: float  # of the time to move all bytes, that summing does not hide
 
 
 class ProductTuning(NamedTuple):
-    """A warp's costs in the weight gradient. With no tiles, the exact kernels are used."""
+    """The same for the weight gradient."""
 
-    tiles: tuple[ProductTile, ...] = ()
+    tiles: tuple[ProductTile, ...]
+    issue_shares: tuple[float, ...]  # of cycles, with 1, 2, ... warps on a scheduler
+    product: float  # of 16 x 16 x 16
+    load: float  # of a value
+    stage: float
+    setup: float
+    product_store: float
+    launch_cycles: float
     spare_registers: int = 40  # besides the sums and the loads in flight
-    issue_shares: tuple[float, ...] = (0.5, 0.8, 0.95, 1.0)  # of cycles, with 1, 2, ... warps on a scheduler
-    product: float = 13  # of 16 x 16 x 16
-    load: float = 5  # of a value
-    stage: float = 100
-    setup: float = 1000
-    product_store: float = 100
-    launch_cycles: float = 4000
+    least_registers: int = 128
 
 
 def _sum_tiles(*tiles: tuple[int, ...]) -> tuple[SumTile, ...]:
@@ -105,64 +106,65 @@ _PRODUCT_TILES = (
 class PackedTuning(NamedTuple):
     streaming_blocks: int = 4  # on a multiprocessor, to survey or pack
     most_segments: int = 12  # of an output's constant
-    phase_run_blocks: int = 2  # for each multiprocessor, that take one phase before the next phase starts
+    phase_run_blocks: int = 64  # that take one phase at a time, where phases share sectors
+    shared_sector_cycles: float = 85  # for each result there
     byte_grid: FormatTuning = FormatTuning(
         _BYTE_TILES,
-        issue_shares=(0.6, 0.77, 0.88, 1),
-        result_chunk=5.49,
-        read=4.37,
-        copy=3.38,
+        issue_shares=(0.58, 0.79, 0.89, 1),
+        result_chunk=5.37,
+        read=5.37,
+        copy=2.55,
         stage=280,
-        setup=30.6,
-        result=0.56,
-        launch_cycles=7200,
-        memory_share=0.57,
+        setup=25.7,
+        result=0.53,
+        launch_cycles=11000,
+        memory_share=0.53,
     )
     word_grid: FormatTuning = FormatTuning(
         _WORD_TILES,
-        issue_shares=(0.62, 0.84, 0.92, 1),
-        result_chunk=5.72,
-        read=4.93,
-        copy=14.3,
-        stage=360,
-        setup=47.9,
-        result=1.11,
-        launch_cycles=12000,
-        memory_share=0.64,
+        issue_shares=(0.58, 0.83, 0.91, 1),
+        result_chunk=6.02,
+        read=5.05,
+        copy=21.1,
+        stage=280,
+        setup=39.5,
+        result=0.96,
+        launch_cycles=14000,
+        memory_share=0.58,
     )
     float16_terms: FormatTuning = FormatTuning(
         _FLOAT16_TILES,
-        issue_shares=(0.66, 0.92, 0.97, 1),
-        result_chunk=9.24,
-        read=5.12,
-        copy=17.5,
+        issue_shares=(0.55, 0.83, 0.9, 1),
+        result_chunk=7.24,
+        read=8.74,
+        copy=20,
         stage=130,
-        setup=45.1,
-        result=1.5,
-        launch_cycles=19000,
-        memory_share=0.47,
+        setup=230,
+        result=1.79,
+        launch_cycles=14000,
+        memory_share=0.41,
     )
     knots: FormatTuning = FormatTuning(
         _KNOT_TILES,
-        issue_shares=(0.49, 0.78, 0.93, 1),
-        result_chunk=0.76,
-        read=3.18,
-        copy=32.1,
-        stage=4.17,
-        setup=42.4,
-        result=24.6,
-        launch_cycles=13000,
-        memory_share=0.5,
+        issue_shares=(0.53, 0.75, 0.93, 1),
+        result_chunk=0.44,
+        read=5.68,
+        copy=27.3,
+        stage=4.25,
+        setup=28,
+        result=34.4,
+        launch_cycles=10000,
+        memory_share=0.4,
     )
     products: ProductTuning = ProductTuning(
         _PRODUCT_TILES,
-        issue_shares=(0.47, 0.77, 0.96, 1),
-        product=8.14,
-        load=16.1,
-        stage=13.3,
-        setup=820,
-        product_store=240,
-        launch_cycles=1300,
+        issue_shares=(0.46, 0.75, 0.95, 1),
+        product=6.98,
+        load=16.5,
+        stage=11.1,
+        setup=1100,
+        product_store=280,
+        launch_cycles=260,
     )
 
     # What they compete with. Rates are a multiprocessor's, but memory is the whole GPU's.
@@ -171,3 +173,10 @@ class PackedTuning(NamedTuple):
     exact_products_per_cycle: float = 90
     memory_bytes_per_cycle: float = 1600
     launch_cycles: float = 5000
+
+    def without(self, *fields: str) -> "PackedTuning":
+        return self._replace(**{field: getattr(self, field)._replace(tiles=()) for field in fields})
+
+    def with_slow_bytes(self) -> "PackedTuning":
+        """Where the byte instruction is emulated, by four or five others."""
+        return self._replace(byte_grid=self.byte_grid._replace(result_chunk=4 * self.byte_grid.result_chunk))

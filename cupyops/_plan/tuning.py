@@ -157,9 +157,15 @@ class Tuning(NamedTuple):
 _WITHOUT_TF32 = WeightTuning(tensor_cores=False, mma_cycles=12)
 
 HOPPER = Tuning()
-A100 = Tuning(clip_instructions=3)
+# Before sm_90 the minimum of 16-bit pairs is no single instruction.
+A100 = Tuning(clip_instructions=3, packed=HOPPER.packed.without("word_grid"))
 # Also the workstation and inference cards of the same chips, whose TF32 is at most twice as fast as float32.
-GEFORCE = Tuning(multiprocessor_threads=1536, l1_reserve_bytes=0, weight=_WITHOUT_TF32)
+GEFORCE = Tuning(
+    multiprocessor_threads=1536,
+    l1_reserve_bytes=0,
+    weight=_WITHOUT_TF32,
+    packed=A100.packed.without("float16_terms"),  # a pair of float16 takes as long as two float32
+)
 TURING = Tuning(
     multiprocessor_threads=1024,
     l1_reserve_bytes=0,
@@ -168,7 +174,10 @@ TURING = Tuning(
     tiled=TiledTuning(least_stages_bytes=20 * 1024, issue_shares=(0.5, 0.8, 0.95, 1.0)),
     direct=DirectTuning(resident_blocks=8),
     weight=_WITHOUT_TF32._replace(direct_resident_blocks=4),
+    packed=GEFORCE.packed.without("knots", "products"),  # it has no bfloat16
 )
+BLACKWELL = HOPPER._replace(packed=HOPPER.packed.with_slow_bytes())
+BLACKWELL_GEFORCE = GEFORCE._replace(packed=GEFORCE.packed.with_slow_bytes())
 
 # An architecture that is not listed takes the record of the one before it.
-TUNINGS = {75: TURING, 80: A100, 86: GEFORCE, 90: HOPPER, 120: GEFORCE}
+TUNINGS = {75: TURING, 80: A100, 86: GEFORCE, 90: HOPPER, 100: BLACKWELL, 120: BLACKWELL_GEFORCE}

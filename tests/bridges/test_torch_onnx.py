@@ -48,7 +48,11 @@ def export(request, tmp_path):
     def export(model, *arrays, dynamic=(0,), device="cpu"):
         """The first array has the `dynamic` axes."""
         if request.param == "TorchScript":
-            options = {"dynamo": False, "output_names": ["y"], "dynamic_axes": {"x": {axis: f"n{axis}" for axis in dynamic}}}
+            options = {
+                "dynamo": False,
+                "output_names": ["y"],
+                "dynamic_axes": {"x": {axis: f"n{axis}" for axis in dynamic}},
+            }
         else:
             shapes = (dict.fromkeys(dynamic, torch.export.Dim.DYNAMIC), *[None] * (len(arrays) - 1))
             options = {"dynamo": True, "dynamic_shapes": (shapes,) if type(model) is Calls else shapes}

@@ -1,1 +1,1 @@
-from tests.ops.precision import force  # noqa: F401
+from tests.ops.precision import every_format, force  # noqa: F401

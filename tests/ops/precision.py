@@ -9,6 +9,7 @@ import cupyops
 from cupyops._kernels.l1 import costs
 from cupyops._kernels.l1.packed.sums import PackedSum
 from cupyops._kernels.l1.packed.weight_gradient import RoundedProducts
+from cupyops._plan.tuning import HOPPER
 from tests import oracles
 from tests.oracles import Exact, assert_close, f64, normal, run
 
@@ -42,6 +43,15 @@ def force(monkeypatch):
 
     yield force
     forget_plans()
+
+
+@pytest.fixture
+def every_format(backend):
+    if backend.name == "gpu":
+        from cupyops._runtime import compiler
+
+        if compiler.describe_gpu(0).tuning.packed != HOPPER.packed:
+            pytest.skip("this GPU uses only some of the formats")
 
 
 def in_format(name):

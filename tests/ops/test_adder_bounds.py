@@ -10,9 +10,12 @@ from tests.oracles import assert_same_bits, normal, run
 
 X, WEIGHT, G = (4, 32, 8, 8), (16, 32, 3, 3), (4, 16, 8, 8)
 
-pytestmark = pytest.mark.parametrize(
-    "backend", ["emulator", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True
-)
+pytestmark = [
+    pytest.mark.parametrize(
+        "backend", ["emulator", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True
+    ),
+    pytest.mark.usefixtures("every_format"),
+]
 
 
 def check_16_bits(backend, g, x, weight, padding=1):

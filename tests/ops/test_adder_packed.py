@@ -9,9 +9,12 @@ from tests.oracles import channels_last, shifted
 
 PASSES = ["byte_grid", "word_grid", "float16_terms", "knots", "products"]
 
-pytestmark = pytest.mark.parametrize(
-    "backend", ["emulator", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True
-)
+pytestmark = [
+    pytest.mark.parametrize(
+        "backend", ["emulator", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True
+    ),
+    pytest.mark.usefixtures("every_format"),
+]
 
 
 def check_forced(backend, force, name, wanted, x, weight, layout=np.asarray, dtype="float32", **geometry):

@@ -27,12 +27,12 @@ def plans(function, *args, gpu=H100, **kwargs):
     return made
 
 
-def layer_plans(shape, filters, kernel=3, stride=1, groups=1, gpu=H100, **layout):
+def layer_plans(shape, filters, kernel=3, stride=1, groups=1, gpu=H100, bits=None, **layout):
     """Forward, input gradient and weight gradient of a layer that is padded to keep its size."""
     x = array(*shape, **layout)
     weight = array(filters, shape[1] // groups, kernel, kernel, dtype=x.dtype)
     g = array(shape[0], filters, *(-(-n // stride) for n in shape[2:]), last=layout.get("last", False))
-    options = {"stride": stride, "padding": kernel // 2, "groups": groups, "gpu": gpu}
+    options = {"stride": stride, "padding": kernel // 2, "groups": groups, "bits": bits, "gpu": gpu}
     return [
         *plans(cupyops.adder_conv2d, x, weight, **options),
         *plans(cupyops.adder_conv2d_grad_input, g, x, weight, **options),

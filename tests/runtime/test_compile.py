@@ -1,5 +1,6 @@
 """NVRTC compiles the kernels of real workloads for each supported generation, and on an H100 none spills."""
 
+import itertools
 import re
 
 import pytest
@@ -68,9 +69,16 @@ def adder(gpu, dtype):
     yield from launches(cupyops.l1_cdist_grad, array(8192, 8192), a, a, gpu=gpu)
 
 
+def fewer_bits(gpu, dtype):
+    layers = LAYERS if gpu == H100 and dtype == "float32" else LAYERS[1:2]
+    for layer, bits in itertools.product(layers, (8, 16)):
+        planned = layer_launches(**layer, dtype=dtype, last=True, bits=bits, gpu=gpu)
+        yield from (launch for launch in planned if "packed" in launch.kernel.file)
+
+
 @pytest.mark.parametrize("gpu", GPUS, ids=lambda gpu: f"sm_{gpu.architecture}")
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize("family", [pointwise, lrn, adder])
+@pytest.mark.parametrize("family", [pointwise, lrn, adder, fewer_bits])
 def test_kernels_compile_and_fit(family, dtype, gpu):
     pytest.importorskip("cupy")
     from tests.runtime.nvrtc import compile_kernel

@@ -42,8 +42,7 @@ template <class T, bool VECTOR_> struct Channels {
 };
 
 // A lane's results are four adjacent channels, so that they move as one vector. Tensor cores give lane j the
-// columns 2j and 2j + 1 of each tile of eight, so shared memory has every 16 channels in this order.
+// columns 2j and 2j + 1 of each tile of eight, so packed weights have every 16 channels in this order.
 INLINE constexpr int column_of(int channel) {
     return channel % 4 / 2 * 8 + channel % 16 / 4 * 2 + channel % 2;
 }
-INLINE constexpr int channel_of(int column) { return column % 8 / 2 * 4 + column % 16 / 8 * 2 + column % 2; }

@@ -4,8 +4,8 @@
 //     weight      [group][chunk][y tap][x tap][column]
 //     constants   [group][segment][output], whose sum over the segments is added to the output's results
 //
-// An element is a chunk: 16 bytes of adjacent channels. Every 16 outputs have 16 columns for each plane,
-// and the last 16 are filled up.
+// An element is a chunk: 16 bytes of adjacent channels. Every 16 outputs have 16 columns for each plane, in
+// the order of `column_of`, and the last 16 are filled up.
 #include "l1/packed/formats.cuh"
 
 // Levels are rounded here, by an addition that leaves them in the low bits.
@@ -32,7 +32,7 @@ template <class Source, class Format> struct SourceBatch {
 
     INLINE void load(const Packing& p, int item, const typename Source::Type* source) {
 #pragma unroll
-        for (int i = 0; i < SIZE; ++i, item += gridDim.x * PACK_THREADS) {
+        for (int i = 0; i < SIZE; ++i, item += gridDim.x * blockDim.x) {
             places[i] = -1;
             if (item >= p.items) continue;
             int group = item, image = p.run.take(group);
@@ -71,7 +71,7 @@ INLINE void pack_weights(const Packing& p, const Format& format, int task, uint4
     const int segment = p.segments.take(group), output = p.eights.take(group) * 8 + threadIdx.x % 8;
     const int outputs = p.eights.value * 8, length = p.chunks.value * p.y.taps * p.x.taps;
     const int begin = segment * p.segment_chunks, end = least(begin + p.segment_chunks, length);
-    packed += (group * length * outputs + output / 16 * 16) * Format::PLANES + output % 16;
+    packed += (group * length * outputs + output / 16 * 16) * Format::PLANES + column_of(output);
     float constant = 0;
 #pragma unroll 2
     for (int k = begin + threadIdx.x % WARP / 8; k < end; k += 4) {
@@ -100,14 +100,14 @@ INLINE void pack_weights(const Packing& p, const Format& format, int task, uint4
 }
 
 template <class Format, class Source, class Weight, class X, class Bias>
-__global__ void __launch_bounds__(PACK_THREADS, 1)
+__global__ void __launch_bounds__(1024, 1)
     pack_operands(const Packing p, Verdict<Format>* __restrict__ verdict, uint4* __restrict__ packed_source,
                   uint4* __restrict__ packed_weight, float* __restrict__ constants,
                   const typename Source::Type* __restrict__ source,
                   const typename Weight::Type* __restrict__ weight, const X* __restrict__ x,
                   const Bias* __restrict__ bias, const Reach<float>* __restrict__ surveys) {
-    const int threads = gridDim.x * PACK_THREADS;
-    int item = blockIdx.x * PACK_THREADS + threadIdx.x;
+    const int threads = gridDim.x * blockDim.x;
+    int item = blockIdx.x * blockDim.x + threadIdx.x;
     Sample sample{};
     if (sample.draws()) sample.draw = draw_term<Format::GRADIENT>(p, source, weight, x);
     SourceBatch<Source, Format> batch;
@@ -126,7 +126,7 @@ __global__ void __launch_bounds__(PACK_THREADS, 1)
         batch.load(p, item, source), batch.store(format, packed_source, fits);
 
     const bool misfit = across_block<Plus>(int(!fits));
-    if (const int block = blockIdx.x + threadIdx.x * gridDim.x; block < MOST_PACK_BLOCKS)
+    for (int block = blockIdx.x + threadIdx.x * gridDim.x; block < MOST_PACK_BLOCKS; block += threads)
         verdict->misfits[block] = misfit;
     if (blockIdx.x == 0 && threadIdx.x == 0) verdict->format = format;
 }

@@ -7,8 +7,7 @@
 #include "l1/packed/grid.cuh"
 #include "l1/window.cuh"
 
-// Every block pays for the sample, so there is only one on each multiprocessor.
-constexpr int PACK_THREADS = 1024, SAMPLE_SIZE = 512;
+constexpr int SAMPLE_SIZE = 512;  // one draw for each of a block's first threads
 
 // Along one axis, pixel i of the packed source is pixel first + i * step of the array, or 0 outside it.
 struct PackedAxis {

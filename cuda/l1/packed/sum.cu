@@ -116,8 +116,8 @@ template <class Format, class T> struct Loader {
             const uint32 in_source = chunk * p.plane + y_tap * y.spacing * p.width + x_tap * x.spacing;
             const uint32 tap =
                 (chunk * p.y.taps + y.tap + y_tap * y.tap_step) * p.x.taps + x.tap + x_tap * x.tap_step;
-            const uint4* columns = weight + ((tap * p.padded_outputs + block.first_output) * Format::PLANES +
-                                             lane / 16 * 16 + channel_of(lane));
+            const uint4* columns =
+                weight + ((tap * p.padded_outputs + block.first_output) * Format::PLANES + lane);
 #pragma unroll
             for (int i = 0; i < T::PIXELS; i += WARP)
                 copy_bits_async(stage + i, source + (in_source + pixels[i / WARP]), exists);

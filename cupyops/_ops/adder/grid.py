@@ -54,7 +54,9 @@ def packed_levels(grid: Grid, steps: np.ndarray, groups: int) -> np.ndarray:
     _, chunks, *taps, filters, width = levels_shape(steps.shape, groups)
     filled = np.zeros((groups, filters, chunks * width, *taps), steps.dtype)
     filled[:, : len(steps) // groups, : steps.shape[1]] = steps.reshape(groups, -1, *steps.shape[1:])
-    split = (filled - grid.first).reshape(groups, filters, chunks, width, *taps)
+    # The filters go in the order of `column_of` in cuda/l1/packed/arrays.cuh.
+    columns = (filled - grid.first).reshape(groups, -1, 4, 2, 2, chunks, width, *taps).swapaxes(2, 3)
+    split = columns.reshape(groups, filters, chunks, width, *taps)
     return np.ascontiguousarray(split.transpose(0, 2, 4, 5, 1, 3), np.uint8)
 
 

@@ -14,7 +14,7 @@ from cupyops._plan.integers import ceil_div, round_up
 from cupyops._plan.launches import Kernel, Planner, template
 from cupyops._plan.structs import Struct, divisors, ints, pack
 
-THREADS, SCRATCH_BYTES = 1024, 128
+MULTIPROCESSOR_THREADS, SCRATCH_BYTES = 1024, 128
 COLUMN_GROUP = 16  # outputs
 MOST_BLOCKS = 512  # that a Verdict has room for
 VERDICT = dense((256,), "int32")
@@ -175,13 +175,15 @@ class Packing(NamedTuple):
             p.dtype_of(x),
             bias.dtype if bias else p.dtype,
         )
-        # A task of the weight takes several waits for memory, so each gets a scheduler of its own if it can.
-        tasks = 0 if self.levels else groups * self.outputs // WARP_OUTPUTS * self.segments
-        threads = max(source.shape[0], tasks * THREADS // 4)
-        blocks = min(ceil_div(threads, THREADS), planner.gpu.multiprocessors, MOST_BLOCKS)
+        tasks, threads = (
+            0 if self.levels else groups * self.outputs // WARP_OUTPUTS * self.segments,
+            self.format.threads,
+        )
+        wanted = max(ceil_div(source.shape[0], threads), ceil_div(tasks, 4))  # a scheduler for each task
+        blocks = min(wanted, MULTIPROCESSOR_THREADS // threads * planner.gpu.multiprocessors, MOST_BLOCKS)
         written = packed.verdict, packed.source, None if self.levels else packed.weight, packed.constants
         arrays = *written, p.arrays[SOURCE], p.arrays[WEIGHT], p.arrays[x], bias, grid.surveys
         planner.launch(
-            Kernel("l1/packed/pack.cu", name, p.wide), blocks, THREADS, SCRATCH_BYTES, struct, *arrays
+            Kernel("l1/packed/pack.cu", name, p.wide), blocks, threads, SCRATCH_BYTES, struct, *arrays
         )
         return packed

@@ -24,7 +24,7 @@ from cupyops._plan.structs import divisors, ints, longs, pack
 class PackedSum(NamedTuple):
     packing: Packing
     tile: SumTile
-    run_blocks: int  # about how many take one phase before the next phase starts
+    run_blocks: int | None  # about how many take one phase before the next starts, unless all do
     splits: int = 1
 
     @property
@@ -36,14 +36,12 @@ class PackedSum(NamedTuple):
     def extents(self) -> dict[str, int]:
         """Of the grid, from the fastest. Blocks that read the same source are neighbours.
 
-        Phases differ in work. In runs, with the longest first, each multiprocessor gets its share of each.
+        Phases differ in work. One after another, the longest first, they load the multiprocessors evenly.
         """
         p = self.packing.problem
         output_tiles = ceil_div(p.outputs.extent, self.tile.outputs)
         pixel_tiles = ceil_div(self.pixels, self.tile.pixels)
-        runs = (
-            ceil_div(pixel_tiles, ceil_div(self.run_blocks, output_tiles)) if p.direction == "PHASED" else 1
-        )
+        runs = ceil_div(pixel_tiles, ceil_div(self.run_blocks, output_tiles)) if self.run_blocks else 1
         return {
             "output_tiles": output_tiles,
             "run_tiles": ceil_div(pixel_tiles, runs),
@@ -73,7 +71,12 @@ class PackedSum(NamedTuple):
         results = tile.rows * tile.quads * 4
         each_chunk = tuning.result_chunk * results + tuning.read * (tile.rows + 4 * tile.quads)
         each_stage = tuning.stage + tuning.copy * tile.chunks * self.stage_rows / tile.threads
-        warp = tuning.setup + tuning.result * results + chunks * each_chunk + stages * each_stage
+        warp = (
+            tuning.setup
+            + (tuning.result + packed.shared_sector_cycles * _phases_share_sectors(p)) * results
+            + chunks * each_chunk
+            + stages * each_stage
+        )
         resident = gpu.resident(self.shared, tile.resident)
         summing = costs.grid_cycles(gpu, self.blocks, resident, stages, warp, tuning.issue_shares)
         moved = (moved_bytes(p) + 2 * self.packing.nbytes) / packed.memory_bytes_per_cycle
@@ -136,6 +139,10 @@ class PackedSum(NamedTuple):
         return packed.verdict
 
 
+def _phases_share_sectors(p: Problem) -> bool:
+    return p.phases(p.x) > 1 and not p.rows_innermost(OUT, p.outputs, p.x)
+
+
 def _epilogue(p: Problem, affine: Affine | None) -> str:
     if not affine:
         return "AsSummed"
@@ -166,10 +173,12 @@ def _estimates(gpu: Gpu, p: Problem, format_: Format) -> Iterator[tuple[float, P
         format_ is WORD_GRID and p.groups[0].extent > 1
     ):  # its bound is for each filter, whatever the other groups hold
         return
+    # Phases that fill parts of the same sectors must meet in the L2 cache.
+    run_blocks = gpu.tuning.packed.phase_run_blocks if _phases_share_sectors(p) else None
     room = max(WORKSPACE_BYTES, total_bytes(p))
     packing = Packing(p, format_, gpu.tuning.packed.most_segments)
     for tile in tuning.tiles:
-        whole = PackedSum(packing, tile, gpu.tuning.packed.phase_run_blocks * gpu.multiprocessors)
+        whole = PackedSum(packing, tile, run_blocks)
         largest = max(whole.pixels, whole.blocks, packing.nbytes // PACK_BYTES)
         if largest > NARROW_OFFSET or whole.shared > gpu.shared_per_block:
             continue

@@ -107,8 +107,9 @@ class RoundedProducts(NamedTuple):
 
     def resident(self, gpu: Gpu) -> int:
         """The blocks whose sums and loads fit in a multiprocessor's registers."""
-        registers = 8 * self.products + self.held + gpu.tuning.packed.products.spare_registers
-        return 0 if registers > 255 else 2**16 // (self.tile.threads * max(registers, 128))
+        tuning = gpu.tuning.packed.products
+        registers = max(8 * self.products + self.held + tuning.spare_registers, tuning.least_registers)
+        return 0 if registers > 255 else 2**16 // (self.tile.threads * registers)
 
     def cycles(self, gpu: Gpu) -> float:
         p, tile, packed, tuning = self.problem, self.tile, gpu.tuning.packed, gpu.tuning.packed.products
