@@ -72,6 +72,8 @@ def test_layers(device, kind, sizes, shape, wrap):
     assert "bits=3, x_range=(-1.0, 2.5)" in repr(module)
     arrays = [array if array.ndim > 2 else array[..., None] for array in get([x, module.adder])]
     expected = check_grid(Through(np.asarray, np.asarray), *arrays, **GRID)
+    for tensor, array in zip((x, module.adder), arrays, strict=True):  # without the ties
+        tensor.detach().copy_(torch.from_numpy(array).view(tensor.shape))
     assert_close(get([wrap(module, x)(x)])[0].reshape(expected.shape), expected)
 
 
@@ -129,7 +131,7 @@ def test_a_region_with_autocast_off_is_exact_backward_too(device, bits_used):
 @on_cuda
 @pytest.mark.parametrize("bits", [None, 8])
 def test_a_graph_follows_new_values(device, bits):
-    """A layer that is large enough to be packed. The second values make 16 bits fall back to exact kernels."""
+    """The layer is large enough to be packed. At 16 bits, the second values need the exact gradient."""
     g, x, weight = layer((16, 64, 28, 28), (64, 64, 3, 3), oracles.channels_last, padding=1)
     (g,), inputs = put([g], device), put([x, weight], device, True)
 

@@ -6,7 +6,7 @@ from cupyops._arrays import Array
 from cupyops._kernels.l1 import costs
 from cupyops._kernels.l1.direct import Direct, direct_estimates
 from cupyops._kernels.l1.formulas import Affine, Formula
-from cupyops._kernels.l1.partials import shared_sum
+from cupyops._kernels.l1.partials import WORKSPACE_BYTES, shared_sum
 from cupyops._kernels.l1.problem import SOURCE, Problem
 from cupyops._kernels.l1.tiled import LENGTHS, Tiled, tiled_estimates
 from cupyops._plan.gpu import WARP, Gpu
@@ -19,16 +19,19 @@ def add_sums(
     *forms: Problem,
     gate: Array | None = None,
     affine: Affine | None = None,
+    room: int = WORKSPACE_BYTES,
 ) -> None:
     """Launch the quickest of several forms of one problem, whose result is dense.
 
     With a `gate`, an int32 on the device, it is one launch, which does nothing if the gate holds 0.
+    Partial results take at most `room` bytes.
     """
     best = costs.quickest(
         (cycles, choice)
         for form in forms
         for cycles, choice in _estimates(planner.gpu, formula, form)
-        if choice.splits == 1 or not (gate or formula.more)  # an epilogue's own arrays know of no splits
+        # An epilogue's own arrays know of no splits.
+        if choice.splits == 1 or (not (gate or formula.more) and choice.splits * form.partial_bytes <= room)
     )
     formula = formula.then(affine.of_split(best.splits)) if affine else formula
     best, p = best._replace(formula=formula.gated(gate) if gate else formula), best.problem

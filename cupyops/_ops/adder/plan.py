@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from cupyops._arrays import Array, Operand, Shape, compute_type, dense, like
 from cupyops._kernels.l1.formulas import ADDER, ADDER_GRADIENT, Affine, Formula
+from cupyops._kernels.l1.packed.arrays import workspace_limit
 from cupyops._kernels.l1.packed.formats import BYTE_GRID, FLOAT16_TERMS, KNOTS, WORD_GRID, Format
 from cupyops._kernels.l1.packed.grid import Grid, find_grid, round_operands
 from cupyops._kernels.l1.packed.sums import choose_packed
@@ -147,9 +148,8 @@ def _forward(
     if packed := choose_packed(planner.gpu, problem(x, weight, bias), BYTE_GRID, passes=2):
         packed._replace(packing=packed.packing._replace(levels=levels)).launch(planner, grid, affine)
     else:
-        add_sums(
-            planner, ADDER, problem(*round_operands(planner, grid, dtype, x, weight, bias)), affine=affine
-        )
+        rounded = problem(*round_operands(planner, grid, dtype, x, weight, bias))
+        add_sums(planner, ADDER, rounded, affine=affine, room=workspace_limit(rounded) - planner.workspace)
 
 
 def grad_input(

@@ -3,6 +3,7 @@
 import math
 
 from cupyops._arrays import Array
+from cupyops._kernels.l1.partials import WORKSPACE_BYTES
 from cupyops._kernels.l1.problem import EXTRA, SOURCE, Axis, Problem, Sliding
 from cupyops._plan.launches import template
 from cupyops._plan.structs import Struct, ints
@@ -23,19 +24,23 @@ def channels_type(p: Problem, which: int, channels: Axis) -> str:
     return template("Channels", p.dtype_of(which), p.has_packs(which, channels.extent, channels))
 
 
-def total_bytes(p: Problem) -> int:
-    """Of all the arrays. A broadcast axis counts once."""
-    return sum(_stored_bytes(array) for array in p.arrays if array)
+def workspace_limit(p: Problem) -> int:
+    return max(WORKSPACE_BYTES, _total_bytes(p))
 
 
 def moved_bytes(p: Problem) -> float:
-    """The same, without the pixels of x that a stride skips."""
+    """Of all the arrays, without the pixels of x that a stride skips."""
     x = p.arrays[EXTRA if p.backward else SOURCE]
     share = math.prod(min(axis.window.taps / axis.window.stride, 1) for axis in (p.y, p.x))
-    return total_bytes(p) - (1 - share) * (_stored_bytes(x) if x else 0)
+    return _total_bytes(p) - (1 - share) * (_stored_bytes(x) if x else 0)
+
+
+def _total_bytes(p: Problem) -> int:
+    return sum(_stored_bytes(array) for array in p.arrays if array)
 
 
 def _stored_bytes(array: Array) -> int:
+    """A broadcast axis counts once."""
     low, high = array.span
     return min(array.size, high - low) * array.itemsize
 

@@ -10,7 +10,7 @@ class Format(NamedTuple):
     planes: int = 1
     gated: bool = False  # operands may not fit it, so the exact kernel must follow
     longest_sum: int = 2**30  # in chunks, that its integers hold
-    # In a block that packs. Every block pays for a format's sample, so those that draw one take few large blocks.
+    # In a block that packs. Every block pays for a sample, so formats that draw one take few large blocks.
     threads: int = 1024
 
 

@@ -7,11 +7,18 @@ from typing import NamedTuple
 from cupyops._arrays import PACK_BYTES, Array
 from cupyops._kernels.l1 import costs
 from cupyops._kernels.l1.formulas import Affine
-from cupyops._kernels.l1.packed.arrays import can_pack, channels_type, layout, moved_bytes, terms, total_bytes
+from cupyops._kernels.l1.packed.arrays import (
+    can_pack,
+    channels_type,
+    layout,
+    moved_bytes,
+    terms,
+    workspace_limit,
+)
 from cupyops._kernels.l1.packed.formats import WORD_GRID, Format
 from cupyops._kernels.l1.packed.grid import Grid
 from cupyops._kernels.l1.packed.packing import Packing
-from cupyops._kernels.l1.partials import WORKSPACE_BYTES, shared_sum, split_choices, split_cycles
+from cupyops._kernels.l1.partials import shared_sum, split_choices, split_cycles
 from cupyops._kernels.l1.problem import EXTRA, OUT, Problem
 from cupyops._kernels.l1.window import window_fields
 from cupyops._plan.gpu import Gpu
@@ -175,7 +182,7 @@ def _estimates(gpu: Gpu, p: Problem, format_: Format) -> Iterator[tuple[float, P
         return
     # Phases that fill parts of the same sectors must meet in the L2 cache.
     run_blocks = gpu.tuning.packed.phase_run_blocks if _phases_share_sectors(p) else None
-    room = max(WORKSPACE_BYTES, total_bytes(p))
+    room = workspace_limit(p)
     packing = Packing(p, format_, gpu.tuning.packed.most_segments)
     for tile in tuning.tiles:
         whole = PackedSum(packing, tile, run_blocks)

@@ -6,7 +6,14 @@ from typing import NamedTuple
 
 from cupyops._arrays import PACK_BYTES
 from cupyops._kernels.l1 import costs
-from cupyops._kernels.l1.packed.arrays import can_pack, channels_type, layout, moved_bytes, terms
+from cupyops._kernels.l1.packed.arrays import (
+    can_pack,
+    channels_type,
+    layout,
+    moved_bytes,
+    terms,
+    workspace_limit,
+)
 from cupyops._kernels.l1.partials import shared_sum, split_choices, split_cycles
 from cupyops._kernels.l1.problem import EXTRA, OUT, SOURCE, WEIGHT, Problem
 from cupyops._kernels.l1.window import Window, window_fields
@@ -169,8 +176,13 @@ def choose_rounded(gpu: Gpu, p: Problem, copies: int) -> RoundedProducts | None:
         return None
     tuning = gpu.tuning.packed
     summing = terms(p) / tuning.exact_products_per_cycle / gpu.multiprocessors
-    exact = max(summing, moved_bytes(p) / tuning.memory_bytes_per_cycle) + (2 - copies) * tuning.launch_cycles
-    estimates: list[tuple[float, RoundedProducts | None]] = [(exact, None), *_estimates(gpu, p)]
+    exact = max(summing, moved_bytes(p) / tuning.memory_bytes_per_cycle) + 2 * tuning.launch_cycles
+    copying = copies * (tuning.launch_cycles / 2 + 2 * p.partial_bytes / tuning.memory_bytes_per_cycle)
+    room = workspace_limit(p) - copies * p.partial_bytes
+    estimates: list[tuple[float, RoundedProducts | None]] = [(exact, None)]
+    estimates += (
+        (cycles + copying, c) for cycles, c in _estimates(gpu, p) if c.splits * p.partial_bytes <= room
+    )
     return costs.quickest(estimates)
 
 
