@@ -90,6 +90,9 @@ class Operator:
     terms: Callable[..., int] | None = None  # (*operands, settings) -> how many are summed, for FLOP counters
     # (exporter, *arrays, settings) -> the result, from arrays of the compute type. No rule: exporting raises.
     exported: Callable[..., Any] | None = None
+    # (framework, *tangents, *arrays, settings) -> a tangent for each result, which the framework casts.
+    # None stands for zeros, and some array has a tangent. No rule: forward mode raises.
+    tangent: Callable[..., tuple[Any, ...]] | None = None
 
     def __post_init__(self) -> None:
         OPERATORS[self.name] = self
@@ -137,8 +140,15 @@ class Operator:
         gradients = self.gradient(framework, wanted, *grad_outputs, *arrays, settings)
         return [gradient if asks else None for gradient, asks in zip(gradients, wanted, strict=True)]
 
-    def no_forward_mode(self) -> NotImplementedError:
-        return NotImplementedError(f"cupyops has no forward-mode derivative of {self.name}; use reverse mode")
+    def push_forward(
+        self, framework: Framework, tangents: Sequence[Any], arrays: Sequence[Any], settings: Settings
+    ) -> tuple[Any, ...]:
+        if self.tangent is None:
+            raise NotImplementedError(
+                f"cupyops has no forward-mode derivative of {self.name}; use reverse mode"
+            )
+        self.check_wanted([tangent is not None for tangent in tangents])
+        return self.tangent(framework, *tangents, *arrays, settings)
 
     def batch(
         self,

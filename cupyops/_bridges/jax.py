@@ -71,7 +71,7 @@ class _Jax:
 
 _JAX = _Jax()
 _call_p = Primitive("cupyops")
-# Linear in the tangents that follow the call's arrays. It can only be transposed.
+# Linear in the tangents that follow the call's arrays. Reverse mode only transposes it.
 _tangent_p = Primitive("cupyops_tangent")
 
 
@@ -83,6 +83,8 @@ def _describe(array: Any, batch_axes: int = 0) -> Array:
 @functools.partial(jax.jit, static_argnums=0)
 def _apply(spec: _Spec, *arrays: jax.Array) -> list[jax.Array]:
     arrays = tuple(map(jnp.asarray, arrays))  # under `disable_jit`, scalars arrive as they are
+    if any(jax.export.is_symbolic_dim(extent) for array in arrays for extent in array.shape):
+        raise _not_exported(spec)
     # A Python scalar that went through `jit` is weakly typed, and must still not promote.
     weak = [a.ndim == 0 and jax.typeof(a).weak_type and a.dtype.name in _dtypes.ITEMSIZE for a in arrays]
     operands = [0.0 if is_weak else _describe(array) for array, is_weak in zip(arrays, weak, strict=True)]
@@ -165,6 +167,19 @@ def _launch(spec: _Spec, arrays: Sequence[Any], workspace: int, run: Callable[..
     return buffer_callback(callback, outputs)(*arrays)[: len(layouts)]
 
 
+def _not_exported(spec: _Spec) -> NotImplementedError:
+    return NotImplementedError(
+        f"jax.export cannot serialize {spec.operator.name}, nor give it symbolic shapes: cupyops launches "
+        "its kernels from a Python callback. Save the parameters, and jit the function where it is to run"
+    )
+
+
+def _lower(launch: Callable[..., Any], context: Any, *arrays: Any, spec: _Spec) -> Any:
+    if context.module_context.lowering_parameters.for_export:
+        raise _not_exported(spec)
+    return mlir.lower_fun(launch)(context, *arrays, spec=spec)
+
+
 def _jvp(arrays: Sequence[Any], tangents: Sequence[Any], *, spec: _Spec) -> tuple[Any, Any]:
     wanted = tuple(type(tangent) is not ad.Zero for tangent in tangents)
     spec.operator.check_wanted(spec.flags(wanted))
@@ -188,8 +203,32 @@ def _fit(gradient: jax.Array, array: jax.Array) -> jax.Array:
     return gradient.sum(axes).reshape(array.shape).astype(array.dtype)
 
 
-def _no_forward_mode(*_: Any, spec: _Spec, **__: Any) -> Any:
-    raise spec.operator.no_forward_mode()
+def _push_forward(*operands: Any, spec: _Spec, wanted: Sequence[bool]) -> list[jax.Array]:
+    arrays = [jnp.asarray(array) for array in operands[: len(wanted)]]
+    given = map(jnp.asarray, operands[-sum(wanted) :])
+    tangents = spec.fill([next(given) if flag else None for flag in wanted])
+    found = spec.operator.push_forward(_JAX, tangents, spec.fill(arrays), spec.settings)
+    return [
+        jnp.zeros_like(arrays[0], r.dtype, r.shape) if tangent is None else _JAX.cast(tangent, r.dtype)
+        for tangent, r in zip(found, spec.resolve([_describe(array) for array in arrays]), strict=True)
+    ]
+
+
+def _tangent_jvp(operands: Sequence[Any], tangents: Sequence[Any], **parameters: Any) -> tuple[Any, Any]:
+    """Arrays that do not move are closed over, since zeros would count as a tangent of a constant."""
+    moving = {i: tangent for i, tangent in enumerate(tangents) if type(tangent) is not ad.Zero}
+
+    def function(moved: dict[int, Any]) -> list[jax.Array]:
+        return _push_forward(*(dict(enumerate(operands)) | moved).values(), **parameters)
+
+    return jax.jvp(function, ({i: operands[i] for i in moving},), (moving,))
+
+
+def _tangent_batch(
+    operands: Sequence[Any], axes: Sequence[int | None], **parameters: Any
+) -> tuple[Any, list[int]]:
+    results = jax.vmap(functools.partial(_push_forward, **parameters), tuple(axes))(*operands)
+    return results, [0] * len(results)
 
 
 def _batch(arrays: Sequence[Any], axes: Sequence[int | None], *, spec: _Spec) -> tuple[Any, list[int]]:
@@ -214,12 +253,13 @@ for _primitive in (_call_p, _tangent_p):
     _primitive.def_abstract_eval(_abstract)
 
 _call_p.def_impl(_eager)
-mlir.register_lowering(_call_p, mlir.lower_fun(_on_cpu), platform="cpu")
-mlir.register_lowering(_call_p, mlir.lower_fun(_on_gpu), platform="cuda")
+mlir.register_lowering(_call_p, functools.partial(_lower, _on_cpu), platform="cpu")
+mlir.register_lowering(_call_p, functools.partial(_lower, _on_gpu), platform="cuda")
 ad.primitive_jvps[_call_p] = _jvp
 batching.primitive_batchers[_call_p] = _batch
 
 ad.primitive_transposes[_tangent_p] = _transpose
-_tangent_p.def_impl(_no_forward_mode)
-mlir.register_lowering(_tangent_p, _no_forward_mode)
-ad.primitive_jvps[_tangent_p] = batching.primitive_batchers[_tangent_p] = _no_forward_mode
+_tangent_p.def_impl(_push_forward)
+mlir.register_lowering(_tangent_p, mlir.lower_fun(_push_forward))
+ad.primitive_jvps[_tangent_p] = _tangent_jvp
+batching.primitive_batchers[_tangent_p] = _tangent_batch

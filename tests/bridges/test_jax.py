@@ -149,11 +149,30 @@ def test_grad_of_grad():
     assert jax.grad(jax.grad(cupyops.logsigmoid))(40.0) == pytest.approx(-4.2483542553e-18, rel=1e-5, abs=0)
 
 
+def test_forward_mode_under_jit_scan_and_checkpoint():
+    def twice(x):
+        return jax.lax.scan(jax.checkpoint(lambda y, _: (cupyops.logsigmoid(y), None)), x, length=2)[0]
+
+    x = normal(5)
+    slopes = oracles.logsigmoid_grad(oracles.logsigmoid_grad(1, x).value, oracles.logsigmoid(x).value)
+    assert_close(jax.jit(jax.jacfwd(twice))(x), np.diag(slopes.value))
+    assert_close(jax.linearize(twice, x)[1](np.ones_like(x)), slopes)
+
+
+@pytest.mark.parametrize("shape", ["2, 4, 5, 6", "batch, 4, 5, 6"])
+@pytest.mark.parametrize("name", ["lrn", "huber_loss", "adder_conv2d"])
+def test_export_is_refused_clearly(name, shape):
+    call = Call(name, **({"target": 0.0} if name == "huber_loss" else {}))
+    x = jax.ShapeDtypeStruct(jax.export.symbolic_shape(shape), "float32")
+    with pytest.raises(NotImplementedError, match=r"jax\.export cannot serialize"):
+        jax.export.export(jax.jit(call))(x, *call.arrays[1:])
+
+
 def test_other_derivatives_raise():
     x = jnp.ones((3, 2))
     for transform in (jax.jacfwd, jax.hessian, lambda f: jax.jit(lambda x: jax.jvp(f, (x,), (x,)))):
         with pytest.raises(NotImplementedError, match="forward"):
-            transform(cupyops.logsigmoid)(x)
+            transform(lambda a: cupyops.l1_cdist(a, x))(x)
     with pytest.raises(NotImplementedError, match="l1_cdist_grad"):
         jax.grad(lambda a: cupyops.l1_cdist_grad(1.0, a, x)[0].sum())(x)
     with pytest.raises(ValueError, match="weight"):

@@ -320,7 +320,8 @@ def test_first_and_second_derivatives(device, call):
     inputs = put(call.arrays, device, True)
     assert torch.autograd.gradcheck(call, inputs, check_batched_grad=call.name != "lrn_grad", fast_mode=True)
     assert torch.autograd.gradcheck(call, [inputs[0], *(x.detach() for x in inputs[1:])], fast_mode=True)
-    assert torch.autograd.gradgradcheck(call, inputs, fast_mode=True)
+    assert torch.autograd.gradcheck(call, inputs, check_forward_ad=True, fast_mode=True)
+    assert torch.autograd.gradgradcheck(call, inputs, check_fwd_over_rev=True, fast_mode=True)
 
 
 @on_each_device
@@ -354,11 +355,9 @@ def test_second_derivatives_keep_tails_and_masks(device):
 def test_missing_derivatives_raise(device):
     x, dual = torch.ones(1, 3, 3, device=device), torch.autograd.forward_ad
     with pytest.raises(NotImplementedError, match="forward"):
-        torch.func.jvp(cupyops.logsigmoid, (x,), (x,))
-    with pytest.raises(NotImplementedError, match="forward"):
-        torch.func.hessian(lambda x: cupyops.lrn(x).sum())(x)
+        torch.func.hessian(lambda x: cupyops.l1_cdist(x, x).sum())(x)
     with pytest.raises(NotImplementedError, match="forward"), dual.dual_level(), torch.no_grad():
-        cupyops.logsigmoid(dual.make_dual(x, x))
+        cupyops.adder_conv1d(dual.make_dual(x, x), x)
 
     x.requires_grad_()
     with pytest.raises(ValueError, match="weight"):

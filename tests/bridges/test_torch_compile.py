@@ -173,6 +173,23 @@ def test_transforms_compile(device):
     x = normal((3, 5))
     per_row = traced(torch.vmap(torch.func.grad(lambda row: cupyops.logsigmoid(row).sum())))
     assert_close(*get([per_row(*put([x], device))]), oracles.logsigmoid_grad(1, x))
+    forward = traced(lambda x: torch.func.jvp(cupyops.logsigmoid, (x,), (2 * x,))[1])
+    assert_close(*get([forward(*put([x], device))]), oracles.logsigmoid_grad(2 * x, x))
+
+
+@on_each_device
+def test_compiled_forward_mode_loses_no_tangent(device):
+    (x,), dual = put([normal(4)], device), torch.autograd.forward_ad
+    hessian = torch.func.hessian(lambda x: cupyops.logsigmoid(x).sum() + x.square().sum())
+    torch.testing.assert_close(traced(hessian)(x), torch.diag(2 - x.sigmoid() * (-x).sigmoid()))
+
+    def slope(x):
+        with dual.dual_level():
+            moving = dual.make_dual(x, torch.ones_like(x))
+            return dual.unpack_dual(cupyops.logsigmoid(moving) + moving).tangent
+
+    for backend in ("eager", "aot_eager"):
+        torch.testing.assert_close(torch.compile(slope, backend=backend)(x), 1 + (-x).sigmoid())
 
 
 @on_each_device
@@ -184,7 +201,7 @@ def test_mistakes_still_raise(device):
     with pytest.raises(RuntimeError, match="GradScaler"), torch.autocast(device, torch.float16):
         compiled(*inputs)
     with pytest.raises(RuntimeError, match="forward-mode"):
-        traced(lambda x: torch.func.jvp(cupyops.logsigmoid, (x,), (x,)))(inputs[0].detach())
+        traced(lambda x: torch.func.jvp(cupyops.l1_cdist, (x, x), (x, x)))(inputs[0].detach())
 
 
 @on_each_device

@@ -15,7 +15,7 @@ from cupyops._bridges.torch import private  # isort: skip
 
 from cupyops._bridges.scalars import foreign
 from cupyops._bridges.torch import library, step
-from cupyops._bridges.torch.autograd import has_tangent, record
+from cupyops._bridges.torch.autograd import record
 from cupyops._bridges.torch.eager import run
 from cupyops._operator import Operator, Settings
 
@@ -30,13 +30,14 @@ def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any
         or private.dispatch_mode_count()
         or torch.overrides.has_torch_function(arrays)
         or private.transforms_active()
+        or private.in_forward_mode()
         or torch.jit.is_tracing()
     ):
         return library.call(operator, arrays, settings, out)
 
     requires_grad = False
     for array in arrays if out is None else (*arrays, out):
-        if private.is_plain(array) and not has_tangent(array):
+        if private.is_plain(array):
             requires_grad = requires_grad or array.requires_grad
         elif array is not None and isinstance(array, Tensor):
             return library.call(operator, arrays, settings, out)

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.forward_ad import unpack_dual
+from torch.autograd.forward_ad import make_dual, unpack_dual
 
 from cupyops import _bridges
 from cupyops._bridges.torch import private, step
@@ -27,6 +27,7 @@ class Torch:
 
 
 TORCH = Torch()
+_forward_mode_compiled = False
 
 
 def split(arrays: Sequence[Any]) -> tuple[list[Any], list[Any]]:
@@ -43,8 +44,30 @@ def join(tensors: Sequence[Any], scalars: Sequence[Any]) -> list[Any]:
     return [scalar if tensor is None else tensor for tensor, scalar in zip(tensors, scalars, strict=True)]
 
 
-def has_tangent(tensor: Tensor) -> bool:
-    return unpack_dual(tensor).tangent is not None
+def any_tangent(tensors: Sequence[Tensor]) -> bool:
+    """Looking is slow, so it waits for a sign of forward mode, whose only level is 0.
+
+    A compiled graph enters that level without telling Python. Only its first trace, on fake tensors, tells.
+    """
+    global _forward_mode_compiled
+    if private.in_forward_mode():
+        _forward_mode_compiled |= any(isinstance(tensor, private.FakeTensor) for tensor in tensors)
+    elif not (_forward_mode_compiled or private.transforms_active()):
+        return False
+    return any(unpack_dual(tensor, level=0).tangent is not None for tensor in tensors)
+
+
+def with_tangents(
+    operator: Operator, arrays: Sequence[Any], settings: Settings, results: Any
+) -> list[Tensor]:
+    """The results as dual tensors. In an autograd function's `jvp`, an outer forward mode would see zeros."""
+    pairs = [unpack_dual(a, level=0) if isinstance(a, Tensor) else (a, None) for a in arrays]
+    primals, given = zip(*pairs, strict=True)
+    tangents = operator.push_forward(TORCH, given, primals, settings)
+    return [
+        result if tangent is None else make_dual(result, tangent.to(result.dtype), level=0)
+        for result, tangent in zip(operator.each(results), tangents, strict=True)
+    ]
 
 
 class OneLevel(private.SingleLevelFunction):
@@ -64,10 +87,6 @@ class OneLevel(private.SingleLevelFunction):
         return None, *ctx.operator.backward(
             TORCH, ctx.needs_input_grad[1:], grad_outputs, arrays, ctx.settings
         )
-
-    @staticmethod
-    def jvp(ctx: Any, *tangents: Any) -> Any:
-        raise ctx.operator.no_forward_mode()
 
 
 class Cupyops(OneLevel, torch.autograd.Function):

@@ -18,7 +18,7 @@ from torch.utils.flop_counter import register_flop_formula
 from cupyops._arrays import Array, Shape
 from cupyops._bridges.scalars import common_device, scalar
 from cupyops._bridges.torch import fx, onnx, private
-from cupyops._bridges.torch.autograd import TORCH, OneLevel, has_tangent, join, record, split
+from cupyops._bridges.torch.autograd import TORCH, OneLevel, any_tangent, join, record, split, with_tangents
 from cupyops._bridges.torch.eager import check_storage, dtype_name, run
 from cupyops._operator import OPERATORS, Operator, Settings, check_no_overlap, check_out
 
@@ -132,13 +132,21 @@ def _autograd(operator: Operator, keys: Any, *arguments: Any) -> Any:
         with torch.set_grad_enabled(grad), private.set_forward_grad_enabled(forward_grad):
             return below()
 
+    def recorded() -> Any:
+        if not (grad and any(tensor.requires_grad for tensor in tensors)):
+            return below_in_callers_modes() if dual else below()
+        if not private.transforms_active():
+            return record(lambda *_: below(), operator, *_unpack(operator, arguments))
+        with private.enable_single_level_autograd_function():
+            return record(below_in_callers_modes, operator, *_unpack(operator, arguments), OneLevel)
+
     tensors = [tensor for tensor in arguments[: len(operator.arrays)] if tensor is not None]
-    if not any((grad and tensor.requires_grad) or has_tangent(tensor) for tensor in tensors):
-        return below()
-    if not private.transforms_active():
-        return record(lambda *_: below(), operator, *_unpack(operator, arguments))
-    with private.enable_single_level_autograd_function():
-        return record(below_in_callers_modes, operator, *_unpack(operator, arguments), OneLevel)
+    dual = any_tangent(tensors)
+    if not dual:
+        return recorded()
+    with private.set_forward_grad_enabled(False):  # the backward pass still finds the arrays' tangents
+        results = recorded()
+    return _pack(with_tangents(operator, *_unpack(operator, arguments), results))
 
 
 def _vmap(operator: Operator, info: Any, axes: Sequence[int | None], *arguments: Any) -> tuple[Any, int]:

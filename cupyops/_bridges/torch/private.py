@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
 
 OLDEST = "2.8"
 
@@ -23,6 +24,7 @@ _PLAIN_TYPES = (Tensor, nn.Parameter)
 
 try:
     from torch._functorch.utils import enable_single_level_autograd_function
+    from torch._subclasses.fake_tensor import FakeTensor
     from torch._subclasses.functional_tensor import FunctionalTensor
     from torch.autograd.forward_ad import _set_fwd_grad_enabled as set_forward_grad_enabled
     from torch.autograd.function import _SingleLevelFunction as SingleLevelFunction
@@ -38,6 +40,7 @@ try:
     foreach_norm, foreach_copy_ = torch._foreach_norm, torch._foreach_copy_
     foreach_mul_, foreach_div_ = torch._foreach_mul_, torch._foreach_div_
     _get_tracing_state, _set_tracing_state = _C._get_tracing_state, _C._set_tracing_state
+    vars(forward_ad)["_current_level"]
     _dispatch_keys = _C._dispatch_keys
     _SPECIAL = ~reduce(or_, (_C.DispatchKeySet(getattr(_C.DispatchKey, k)).raw_repr() for k in _PLAIN_KEYS))
 except (ImportError, AttributeError, KeyError) as error:
@@ -47,6 +50,7 @@ except (ImportError, AttributeError, KeyError) as error:
     ) from error
 
 __all__ = [
+    "FakeTensor",
     "FunctionalTensor",
     "SingleLevelFunction",
     "enable_single_level_autograd_function",
@@ -57,6 +61,11 @@ __all__ = [
 def is_plain(array: Any) -> bool:
     """Whether it is a tensor, and no more than its memory."""
     return type(array) in _PLAIN_TYPES and not _dispatch_keys(array).raw_repr() & _SPECIAL
+
+
+def in_forward_mode() -> bool:
+    """Asking each of a call's tensors for its tangent takes a microsecond."""
+    return forward_ad._current_level >= 0
 
 
 def stream_getter() -> Callable[[int], int]:

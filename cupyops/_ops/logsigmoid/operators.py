@@ -9,6 +9,7 @@ from cupyops._arrays import Array, Operand, gradient_like, shape_of
 from cupyops._operator import Framework, NoSettings, Operator
 from cupyops._ops.batching import spread_pair
 from cupyops._ops.logsigmoid import onnx, plan, reference
+from cupyops._ops.tangents import tangent_of_gradient
 
 
 def _results(x: Operand, settings: NoSettings) -> tuple[Array]:
@@ -37,6 +38,14 @@ def _second_gradient(
     return by_g, by_x
 
 
+def _tangent(framework: Framework, of_x: Any, x: Any, settings: NoSettings) -> tuple[Any]:
+    return _gradient(framework, (True,), of_x, x, settings)
+
+
+def _grad_tangent(framework: Framework, *arguments: Any) -> tuple[Any]:
+    return (tangent_of_gradient(framework, LOGSIGMOID_GRAD, *arguments),)
+
+
 def _batched(framework: Framework, mapped: Sequence[bool], x: Any, settings: NoSettings) -> Any:
     return framework.call(LOGSIGMOID, (x,), settings)
 
@@ -58,6 +67,7 @@ LOGSIGMOID = Operator(
     _batched,
     pointwise=True,
     exported=onnx.logsigmoid,
+    tangent=_tangent,
 )
 LOGSIGMOID_GRAD = Operator(
     "logsigmoid_grad",
@@ -69,4 +79,5 @@ LOGSIGMOID_GRAD = Operator(
     _second_gradient,
     _grad_batched,
     pointwise=True,
+    tangent=_grad_tangent,
 )

@@ -4,13 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from cupyops import _dtypes
 from cupyops._arguments import check_grad_output
 from cupyops._arrays import Array, Operand, compute_type, dense, gradient_like, like, result_type, shape_of
 from cupyops._operator import Framework, Operator
 from cupyops._ops.batching import aligned, batch_size, item_shape, spread, spread_grad_output
 from cupyops._ops.losses import onnx, plan, reference
 from cupyops._ops.losses.formula import LossSettings, reduction_factor, slopes
+from cupyops._ops.tangents import tangent_of_gradient, total, widened
 
 _ARRAYS = ("grad_output", "x", "target", "weight")
 
@@ -41,14 +41,6 @@ def _grad_results(*arguments: Any) -> tuple[Array]:
     return _both_results(*arguments)[1:]
 
 
-def _widened(framework: Framework, array: Any, *others: Any) -> Any:
-    """An array in the type in which it computes beside the others; a scalar as it is."""
-    if not hasattr(array, "shape"):
-        return array
-    dtypes = [framework.dtype(other) for other in (array, *others) if hasattr(other, "shape")]
-    return framework.cast(array, _dtypes.widen(_dtypes.promote(*dtypes)))
-
-
 def _gradient(
     framework: Framework,
     wanted: Sequence[bool],
@@ -60,7 +52,7 @@ def _gradient(
 ) -> tuple[Any, Any, None]:
     # The target's gradient must not be rounded to x's type before it is summed or widened.
     if wanted[1] and hasattr(x, "shape") and (x.dtype != target.dtype or x.shape != target.shape):
-        x = _widened(framework, x, target)
+        x = widened(framework, x, target)
     by_x = framework.call(LOSS_GRAD, (g, x, target, weight), settings)
     return by_x, -by_x if wanted[1] else None, None
 
@@ -77,7 +69,7 @@ def _second_gradient(
 ) -> tuple[Any, Any, Any, None]:
     reduction = settings.reduction
     arrays = h, g, x, target, weight
-    h, g, x, target, weight = (_widened(framework, array, *arrays) for array in arrays)
+    h, g, x, target, weight = (widened(framework, array, *arrays) for array in arrays)
     h = h * reduction_factor(reduction, math.prod(h.shape))
     by_g = framework.call(LOSS_GRAD, (h, x, target, weight), settings.unreduced) if wanted[0] else None
     if not (wanted[1] or wanted[2]):
@@ -95,7 +87,48 @@ def _both_gradient(
     if not any(wanted[1:]):
         return second
     first = (None, *_gradient(framework, wanted[1:], of_loss, *rest))
-    return tuple(b if a is None else a + b for a, b in zip(first, second, strict=True))
+    return tuple(map(total, first, second))
+
+
+def _of_difference(framework: Framework, of_x: Any, of_target: Any, x: Any, *others: Any) -> Any:
+    """The tangent of x - target, through which alone the two act."""
+    of_x, of_target = (widened(framework, tangent, x, *others) for tangent in (of_x, of_target))
+    if of_target is None:
+        return of_x
+    return framework.xp.broadcast_to(total(of_x, -of_target), item_shape(x, False))
+
+
+def _tangent(
+    framework: Framework,
+    of_x: Any,
+    of_target: Any,
+    _: None,
+    x: Any,
+    target: Any,
+    weight: Any,
+    settings: LossSettings,
+) -> tuple[Any]:
+    moved = _of_difference(framework, of_x, of_target, x, target, weight)
+    if moved is None:
+        return (None,)
+    terms = framework.call(
+        LOSS_GRAD, (moved, widened(framework, x, target, weight), target, weight), settings.unreduced
+    )
+    if settings.reduction == "none":
+        return (terms,)
+    return (terms.sum() * reduction_factor(settings.reduction, math.prod(terms.shape)),)
+
+
+def _grad_tangent(
+    framework: Framework, of_g: Any, of_x: Any, of_target: Any, _: None, g: Any, *rest: Any
+) -> tuple[Any]:
+    moved = _of_difference(framework, of_x, of_target, *rest[:3])
+    return (tangent_of_gradient(framework, LOSS_GRAD, of_g, moved, g, *rest),)
+
+
+def _both_tangent(framework: Framework, *arguments: Any) -> tuple[Any, Any]:
+    """The loss takes neither `grad_output` nor its tangent."""
+    return *_tangent(framework, *arguments[1:4], *arguments[5:]), *_grad_tangent(framework, *arguments)
 
 
 def _spread(framework: Framework, mapped: Sequence[bool], size: int, x: Any, *others: Any) -> list[Any]:
@@ -113,7 +146,7 @@ def _batched(
     reduction = settings.reduction
     size = batch_size(mapped, x, target, weight)
     if reduction != "none":  # 16-bit terms must not be rounded before they are summed
-        x = _widened(framework, x, target, weight)
+        x = widened(framework, x, target, weight)
     arrays = _spread(framework, mapped, size, x, target, weight)
     terms = framework.call(LOSS, arrays, settings.unreduced)
     if reduction == "none":
@@ -137,7 +170,7 @@ def _grad_batched(
     arrays = _spread(framework, mapped[1:], batch_size(mapped, g, x, target, weight), x, target, weight)
     shape = tuple(arrays[0].shape)
     if reduction == "mean":
-        g = _widened(framework, g, x, target, weight) * reduction_factor("mean", math.prod(shape[1:]))
+        g = widened(framework, g, x, target, weight) * reduction_factor("mean", math.prod(shape[1:]))
     g = spread_grad_output(framework, g, mapped[0], shape)
     return framework.call(LOSS_GRAD, (g, *arrays), settings.unreduced)
 
@@ -161,6 +194,7 @@ LOSS = Operator(
     _gradient,
     _batched,
     exported=onnx.loss,
+    tangent=_tangent,
     **_TRAITS,
 )
 LOSS_GRAD = Operator(
@@ -172,6 +206,7 @@ LOSS_GRAD = Operator(
     reference.loss_grad,
     _second_gradient,
     _grad_batched,
+    tangent=_grad_tangent,
     **_TRAITS,
 )
 LOSS_AND_GRAD = Operator(
@@ -184,5 +219,6 @@ LOSS_AND_GRAD = Operator(
     _both_gradient,
     _both_batched,
     result_count=2,
+    tangent=_both_tangent,
     **_TRAITS,
 )

@@ -11,6 +11,7 @@ from cupyops._kernels.lrn.problem import LrnSettings
 from cupyops._operator import Framework, Operator
 from cupyops._ops.batching import spread_pair
 from cupyops._ops.lrn import onnx, reference
+from cupyops._ops.tangents import tangent_of_gradient
 
 
 def _results(x: Operand, settings: LrnSettings) -> tuple[Array]:
@@ -55,9 +56,21 @@ def _second_gradient(
     scale = base**-beta
     slope = -2 * factor * beta * scale / base  # of the scale, against half the sum of squares
     moved = window(h * x, before, after)
+    by_g = h * scale + x * slope * moved
+    if not wanted[1]:
+        return by_g, None
     curved = g * slope * (h - 2 * factor * (beta + 1) * moved * x / base)
     by_x = g * slope * moved + h * window(g * slope * x, after, before) + x * window(curved, after, before)
-    return h * scale + x * slope * moved, by_x
+    return by_g, by_x
+
+
+def _tangent(framework: Framework, of_x: Any, x: Any, settings: LrnSettings) -> tuple[Any]:
+    """The gradient multiplies by the Jacobian's transpose, so its own gradient multiplies by the Jacobian."""
+    return _second_gradient(framework, (True, False), of_x, None, x, settings)[:1]
+
+
+def _grad_tangent(framework: Framework, *arguments: Any) -> tuple[Any]:
+    return (tangent_of_gradient(framework, LRN_GRAD, *arguments),)
 
 
 def _past_batch(settings: LrnSettings) -> LrnSettings:
@@ -73,7 +86,16 @@ def _grad_batched(framework: Framework, mapped: Sequence[bool], g: Any, x: Any, 
 
 
 LRN = Operator(
-    "lrn", ("x",), LrnSettings, _results, plan.lrn, reference.lrn, _gradient, _batched, exported=onnx.lrn
+    "lrn",
+    ("x",),
+    LrnSettings,
+    _results,
+    plan.lrn,
+    reference.lrn,
+    _gradient,
+    _batched,
+    exported=onnx.lrn,
+    tangent=_tangent,
 )
 LRN_GRAD = Operator(
     "lrn_grad",
@@ -84,4 +106,5 @@ LRN_GRAD = Operator(
     reference.lrn_grad,
     _second_gradient,
     _grad_batched,
+    tangent=_grad_tangent,
 )
