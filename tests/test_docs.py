@@ -71,7 +71,7 @@ def test_public_functions_have_an_example_and_a_page(name):
 
 
 def test_documented_signatures_are_the_real_ones():
-    found = re.findall(r"^(\w+)(\(.*?\))", read(ROOT / "docs/operators.md"), re.M)
+    found = re.findall(r"^(\w+)(\(.*?\))", read(ROOT / "docs/operators.md"), re.M | re.S)
     documented = {name: text for name, text in found if name in cupyops.__all__}
     assert documented
     for name, text in documented.items():
