@@ -75,7 +75,7 @@ def test_documented_signatures_are_the_real_ones():
     documented = {name: text for name, text in found if name in cupyops.__all__}
     assert documented
     for name, text in documented.items():
-        shown = inspect.signature(eval(f"lambda {text[1:-1]}: None")).parameters.values()
+        shown = inspect.signature(eval(f"(lambda {text[1:-1]}: None)")).parameters.values()
         real = inspect.signature(getattr(cupyops, name)).parameters.values()
         assert list(shown) == [parameter.replace(annotation=parameter.empty) for parameter in real], name
 
