@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cupyops._arguments import MAX_INDEX
-from cupyops._arrays import Array, Operand
+from cupyops._arrays import PACK_BYTES, Array, Operand
 from cupyops._plan.gpu import Gpu
 from cupyops._plan.integers import round_up
 
@@ -31,11 +31,12 @@ class Launch(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """The buffers are numbered: the array arguments, the results, then the temporaries."""
+    """The buffers are numbered: the array arguments, the results, the temporaries, then the views."""
 
     launches: tuple[Launch, ...]
     temporaries: tuple[int, ...]  # their offsets in the workspace
     workspace: int  # bytes
+    views: tuple[tuple[int, int], ...] = ()  # an earlier buffer, and an offset in bytes from its address
 
 
 @dataclass
@@ -45,6 +46,7 @@ class Planner:
     launches: list[Launch] = field(default_factory=list)
     temporaries: list[int] = field(default_factory=list)
     workspace: int = 0
+    views: list[tuple[int, int]] = field(default_factory=list)  # numbered down from NULL until `finish`
 
     def temporary(self, layout: Array) -> Array:
         """Room for a dense array, until the call ends."""
@@ -52,6 +54,17 @@ class Planner:
         self.temporaries.append(self.workspace)
         self.workspace += round_up(layout.nbytes, _WORKSPACE_ALIGNMENT)
         return layout._replace(misalignment=0, buffer=buffer)
+
+    def rows(self, array: Array, start: int, count: int) -> Array:
+        """`array[start : start + count]`, of an array that is not such a view itself."""
+        array = array._replace(shape=(min(count, array.shape[0] - start), *array.shape[1:]))
+        offset = start * array.strides[0] * array.itemsize
+        if offset == 0:
+            return array
+        self.views.append((array.buffer, offset))
+        return array._replace(
+            misalignment=(array.misalignment + offset) % PACK_BYTES, buffer=NULL - len(self.views)
+        )
 
     def launch(
         self, kernel: Kernel, blocks: int, threads: int, shared: int, parameters: bytes, *arrays: Operand
@@ -62,7 +75,12 @@ class Planner:
         self.launches.append(Launch(kernel, blocks, threads, shared, parameters, buffers))
 
     def finish(self) -> Plan:
-        return Plan(tuple(self.launches), tuple(self.temporaries), self.workspace)
+        last = self.first_temporary + len(self.temporaries) - 1
+        launches = tuple(
+            launch._replace(buffers=tuple(last + NULL - b if b < NULL else b for b in launch.buffers))
+            for launch in self.launches
+        )
+        return Plan(launches, tuple(self.temporaries), self.workspace, tuple(self.views))
 
 
 def template(name: str, *arguments: str | int) -> str:

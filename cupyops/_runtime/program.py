@@ -23,7 +23,7 @@ class Program:
     def __init__(self, plan: Plan, device: int) -> None:
         self.device = device
         self.workspace = plan.workspace
-        self._temporaries = plan.temporaries
+        self._temporaries, self._views = plan.temporaries, plan.views
         # These follow the pointers in one list, from which each launch picks its arguments.
         self._constants = [_by_value(launch.parameters) for launch in plan.launches] + [_NULL]
         self._launches = [
@@ -44,10 +44,16 @@ class Program:
                 return self.run(pointers, workspace, stream)
         if self._temporaries:
             pointers = pointers + [workspace + offset for offset in self._temporaries]
+        if self._views:
+            pointers = pointers + [_address(pointers[buffer]) + offset for buffer, offset in self._views]
         values = pointers + self._constants
         for function, grid, block, pick, shared in self._launches:
             function(grid, block, pick(values), shared, stream)
         return None
+
+
+def _address(pointer: Any) -> int:
+    return pointer if isinstance(pointer, int) else pointer.data.ptr
 
 
 def _by_value(struct: bytes) -> Any:

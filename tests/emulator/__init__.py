@@ -75,16 +75,19 @@ def load(kernel):
     return compile_kernel(source(kernel, 0), kernel.name)
 
 
-def run(library, launch, inputs, outputs):
-    """Launch on buffers that are numbered through `inputs`, which are read-only, and then `outputs`."""
+def run(library, launch, inputs, outputs, views=()):
+    """Launch on buffers that are numbered through `inputs`, which are read-only, `outputs` and `views`."""
     assert library.parameter_bytes() == len(launch.parameters)
     assert launch.blocks > 0 and launch.threads % WARP == 0 and launch.shared <= GPU.shared_per_block
     parameters = np.frombuffer(launch.parameters, np.uint64).copy()
     buffers = [*inputs, *outputs]
-    used = [None if index == NULL else buffers[index] for index in launch.buffers]
-    values = np.array([0 if array is None else array.ctypes.data for array in (parameters, *used)], np.uint64)
+    places = [*((index, 0) for index in range(len(buffers))), *views, (NULL, 0)]
+    indices, offsets = zip(*(places[index] for index in launch.buffers), strict=True)
+    used = [None if index == NULL else buffers[index] for index in indices]
+    addresses = [0 if a is None else a.ctypes.data + offset for a, offset in zip(used, offsets, strict=True)]
+    values = np.array([parameters.ctypes.data, *addresses], np.uint64)
     ranges = [(*byte_bounds(array), False) for array in (parameters, values)]
-    for index, array in zip(launch.buffers, used, strict=True):
+    for index, array in zip(indices, used, strict=True):
         if array is not None and array.size:
             ranges.append((*byte_bounds(array), index >= len(inputs)))
     allowed = np.array([*ranges, (0, 0, 0)], np.uint64)
@@ -103,4 +106,4 @@ def compute(operator, results, arrays, settings):
     sizes = np.diff([*plan.temporaries, plan.workspace])
     temporaries = [np.full(size, 0xFF, np.uint8) for size in sizes]  # NaN until written
     for launch in plan.launches:
-        run(load(launch.kernel), launch, arrays, [*results, *temporaries])
+        run(load(launch.kernel), launch, arrays, [*results, *temporaries], plan.views)
