@@ -11,6 +11,7 @@ from cupyops._ops.adder import (
     adder_conv2d_grad_weight,
 )
 from cupyops._ops.cdist import l1_cdist, l1_cdist_grad
+from cupyops._ops.knn import l1_knn
 from cupyops._ops.logsigmoid import logsigmoid, logsigmoid_grad
 from cupyops._ops.losses import (
     huber_loss,
@@ -35,6 +36,7 @@ __all__ = [
     "huber_loss_grad",
     "l1_cdist",
     "l1_cdist_grad",
+    "l1_knn",
     "logsigmoid",
     "logsigmoid_grad",
     "lrn",

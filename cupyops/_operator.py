@@ -83,6 +83,8 @@ class Operator:
     batched: Callable[..., Any] | None = None
 
     result_count: int = 1
+    index_results: tuple[int, ...] = ()  # these have no `grad_outputs`: the gradient rule gets themselves
+    narrows: bool = False  # it can write 32-bit results in place of 64-bit ones, from the same inputs
     optional: tuple[str, ...] = ()  # arrays that may be None
     constants: tuple[str, ...] = ()  # arrays that must not ask for a gradient
     pointwise: bool = False  # the result may lie exactly on an input
@@ -134,9 +136,13 @@ class Operator:
         grad_outputs: Sequence[Any],
         arrays: Sequence[Any],
         settings: Settings,
+        indices: Sequence[Any] = (),
     ) -> list[Any]:
         if self.gradient is None:
             raise NotImplementedError(f"cupyops has no derivative of {self.name}, which is itself a gradient")
+        grad_outputs = list(grad_outputs)
+        for position, result in zip(self.index_results, indices, strict=True):
+            grad_outputs[position] = result
         gradients = self.gradient(framework, wanted, *grad_outputs, *arrays, settings)
         return [gradient if asks else None for gradient, asks in zip(gradients, wanted, strict=True)]
 

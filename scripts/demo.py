@@ -32,6 +32,7 @@ def calls(batch: int) -> list[tuple[Callable[..., Any], list[tuple[int, ...]], i
     """Each function, the shapes of its arguments, and how many absolute differences it sums."""
     alexnet, resnet, filters = (4 * batch, 96, 55, 55), (batch, 64, 56, 56), (64, 64, 3, 3)
     points, terms = (128 * batch, 256), batch * 64 * 56 * 56 * 64 * 9
+    rows = 2048 * batch
     return [
         (cupyops.lrn, [alexnet], 0),
         (cupyops.lrn_grad, [alexnet, alexnet], 0),
@@ -42,7 +43,12 @@ def calls(batch: int) -> list[tuple[Callable[..., Any], list[tuple[int, ...]], i
         (partial(cupyops.adder_conv2d_grad_input, padding=1), [resnet, resnet, filters], terms),
         (partial(cupyops.adder_conv2d_grad_weight, padding=1), [resnet, resnet, filters], terms),
         (cupyops.l1_cdist, [points, points], points[0] ** 2 * 256),
+        (partial(cupyops.l1_knn, k=10), [points, (rows, 256)], points[0] * rows * 256),
     ]
+
+
+def first(results: Any) -> Any:
+    return results[0] if isinstance(results, tuple) else results
 
 
 def main() -> None:
@@ -56,13 +62,16 @@ def main() -> None:
 
         # The check is against NumPy in float64, at a batch that a CPU can manage.
         small = [rng.standard_normal(shape, np.float32) for shape in small_shapes]
-        expected = function(*(array.astype(np.float64) for array in small))
-        error = np.abs(to_host(function(*map(xp.asarray, small))) - expected).max() / np.abs(expected).max()
+        expected = first(function(*(array.astype(np.float64) for array in small)))
+        error = (
+            np.abs(to_host(first(function(*map(xp.asarray, small)))) - expected).max()
+            / np.abs(expected).max()
+        )
         if not error < TOLERANCE:
             raise SystemExit(f"{name} is wrong: its relative error is {error:.1e}")
 
         arrays = [xp.asarray(rng.standard_normal(shape, np.float32)) for shape in shapes]
-        moved = sum(array.nbytes for array in (*arrays, function(*arrays)))  # a first call compiles
+        moved = sum(array.nbytes for array in (*arrays, first(function(*arrays))))  # a first call compiles
         wait()
         start = time.perf_counter()
         for _ in range(repeats):

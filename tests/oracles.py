@@ -71,6 +71,9 @@ def assert_close(actual, exact, dtype=None, *, ulps=None, equal_nan=False):
     actual, value = np.asarray(actual), f64(value)
     assert actual.shape == value.shape, f"shape {actual.shape}, expected {value.shape}"
     assert dtype is None or actual.dtype == dtype, f"dtype {actual.dtype}, expected {dtype}"
+    if actual.dtype.kind == "i":
+        np.testing.assert_array_equal(actual, value)
+        return
 
     with np.errstate(all="ignore"):
         spacing = ulp(value, actual.dtype)
@@ -229,6 +232,20 @@ def l1_cdist_grad(grad_output, a, b):
     return gradient(a.shape, g, rows, others), gradient(b.shape, g.swapaxes(1, 2), others, rows)
 
 
+def l1_knn(queries, data, k):
+    distances = cdist(f64(queries), f64(data), "cityblock")
+    indices = np.argsort(distances, stable=True)[:, :k]
+    nearest = np.take_along_axis(distances, indices, 1)
+    return Exact(nearest, nearest, data.shape[1]), Exact(indices)
+
+
+def l1_knn_grad(grad_output, queries, data, k):
+    """That of all the distances, of which only the nearest count."""
+    g = np.zeros((len(queries), len(data)))
+    np.put_along_axis(g, l1_knn(queries, data, k)[1].value, grad_output, 1)
+    return l1_cdist_grad(g, queries, data)
+
+
 class _Unfolded:
     """A 1-D or 2-D layer as one matrix of patches and one of filters for each group."""
 
@@ -369,6 +386,7 @@ EXAMPLES = {
     "adder_conv2d_grad_weight": {"grad_output": (2, 3, 5, 6), **_CONV2D, "eta": 0.2},
     "l1_cdist": _ROWS,
     "l1_cdist_grad": {"grad_output": (2, 5, 3), **_ROWS},
+    "l1_knn": {"queries": (5, 7), "data": (9, 7), "k": 3},
 }
 
 

@@ -142,11 +142,13 @@ template <bool TRANSPOSED> INLINE void load_matrices(unsigned (&pairs)[4], const
 #endif
 }
 
-// sum + the absolute differences of four unsigned bytes.
-INLINE unsigned add_byte_differences(unsigned sum, unsigned a, unsigned b) {
+// sum + the absolute differences of four bytes.
+template <bool SIGNED = false> INLINE unsigned add_byte_differences(unsigned sum, unsigned a, unsigned b) {
 #if ARCHITECTURE
-    asm("vabsdiff4.u32.u32.u32.add %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+    if constexpr (SIGNED) asm("vabsdiff4.u32.s32.s32.add %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+    else asm("vabsdiff4.u32.u32.u32.add %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
 #else
+    if (SIGNED) a ^= 0x80808080, b ^= 0x80808080;
     for (int shift = 0; shift < 32; shift += 8)
         sum += __builtin_abs(int(a >> shift & 255) - int(b >> shift & 255));
 #endif

@@ -54,6 +54,12 @@ struct ByteDifference : IntegerArithmetic<4> {
     }
 };
 
+struct SignedByteDifference : IntegerArithmetic<4> {
+    static INLINE uint32 add(uint32 sum, uint32 source, uint32 weight, uint32) {
+        return add_byte_differences<true>(sum, source, weight);
+    }
+};
+
 // Of unsigned 16-bit words, whose difference has no instruction.
 struct WordMinimum : IntegerArithmetic<2> {
     static constexpr bool SUMS_SOURCE = true;

@@ -5,6 +5,7 @@
 #include "l1/arithmetic.cuh"
 #include "l1/epilogues.cuh"
 #include "l1/problem.cuh"
+#include "l1/runs.cuh"
 #include "l1/strip.cuh"
 
 constexpr int THREADS = 128;
@@ -39,7 +40,7 @@ template <class Policy, class Arithmetic, class Arrays> struct Task {
     const int row = Policy::DIRECTION == PHASED ? p.y.by_stride.quotient(out_y) : out_y;
     const int column = p.grid.strip.of(index) * S::LENGTH;
     const Phase y = phase_of<Policy::DIRECTION>(p.y, out_y - row * p.y.stride);
-    const Phase x = phase_of<Policy::DIRECTION>(p.x, p.grid.x_phase.of(index));
+    Phase x = phase_of<Policy::DIRECTION>(p.x, p.grid.x_phase.of(index));
     const int count = unclamped == index ? greatest(x.count - column, 0) : 0;
 
     typename Arithmetic::Accumulator sums[S::LENGTH] = {};
@@ -111,14 +112,24 @@ __global__ void __launch_bounds__(THREADS, Policy::ONE_TAP ? 4 : 0)
         {true, task.split, task.offset(p.extra), task.offset(p.out), task.x.step * p.out.x, task.count});
     task.source += p.group_offset(p.source, task.index) + task.image * p.source.image;
     task.weight += p.group_offset(p.weight, task.index) + task.output * p.weight.output;
+    if constexpr (CHOOSES_ROWS<Epilogue>) task.x.origin += epilogue.first_row(task.offset(p.extra));
 
     if constexpr (Policy::ONE_TAP) task.add_channels();
     else task.add_windows();
 
-    out += task.offset(p.out) + task.split * p.split_stride;
+    if constexpr (TAKES_SUMS<Epilogue>) {
+        typename Arithmetic::Accumulator sums[1][Policy::Strip::LENGTH];
 #pragma unroll
-    for (int m = 0; m < Policy::Strip::LENGTH; ++m) {
-        const auto result = finish(warp_sum(task.sums[m], 1, Policy::TASK_THREADS), m);
-        write_if(task.member == 0 && m < task.count, out + m * task.x.step * p.out.x, result);
+        for (int m = 0; m < Policy::Strip::LENGTH; ++m)
+            sums[0][m] = warp_sum(task.sums[m], 1, Policy::TASK_THREADS);
+        Epilogue::template take<WARP>(out, sums, task.offset(p.out), task.member == 0 ? task.count : 0,
+                                      [&](int) { return task.offset(p.extra); });
+    } else {
+        out += task.offset(p.out) + task.split * p.split_stride;
+#pragma unroll
+        for (int m = 0; m < Policy::Strip::LENGTH; ++m) {
+            const auto result = finish(warp_sum(task.sums[m], 1, Policy::TASK_THREADS), m);
+            write_if(task.member == 0 && m < task.count, out + m * task.x.step * p.out.x, result);
+        }
     }
 }

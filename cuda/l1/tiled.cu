@@ -5,6 +5,7 @@
 #include "l1/arithmetic.cuh"
 #include "l1/epilogues.cuh"
 #include "l1/mainloop.cuh"
+#include "l1/runs.cuh"
 #include "l1/tile.cuh"
 
 // Where a strip's first tap reads the source. Finding that takes divisions, so it is done once.
@@ -135,6 +136,16 @@ template <class Tile, class Arithmetic> struct Accumulators {
                            sums[n]);
         }
     }
+
+    // For an epilogue that stores no sums, but takes them from the registers.
+    template <class Epilogue, class Out> INLINE void hand_over(Out* out, const Block<Tile>& block) const {
+        const auto& p = block.p;
+        const StripAddress at = block.address(p.out, Tile::own_strip(), block.y, block.x);
+        Epilogue::template take<Tile::STRIP_THREADS>(out, sums, at.offset, at.extent - at.start, [&](int n) {
+            const int output = Tile::own_output(n);
+            return Tile::FULL || output < block.outputs ? (block.first_output + output) * p.extra.output : -1;
+        });
+    }
 };
 
 template <class Tile, class Out, class Accumulator>
@@ -201,8 +212,12 @@ __global__ void __launch_bounds__(THREADS, Tile::RESIDENT_BLOCKS)
             });
     }
 
-    __syncthreads();
-    accumulators.finish(results, block, epilogue, extra);
-    __syncthreads();
-    store_results<Tile, typename Arrays::Out>(block, out, results);
+    if constexpr (TAKES_SUMS<Epilogue>) {
+        accumulators.template hand_over<Epilogue>(out, block);
+    } else {
+        __syncthreads();
+        accumulators.finish(results, block, epilogue, extra);
+        __syncthreads();
+        store_results<Tile, typename Arrays::Out>(block, out, results);
+    }
 }

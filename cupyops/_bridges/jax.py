@@ -42,7 +42,10 @@ class _Spec(NamedTuple):
         return [bool(flag) for flag in self.fill(flags)]
 
     def resolve(self, operands: Sequence[Any]) -> tuple[Array, ...]:
-        return self.operator.resolve(self.fill(operands), self.settings)
+        layouts = self.operator.resolve(self.fill(operands), self.settings)
+        if self.operator.narrows:  # so that neither its inputs nor its results are copied to another type
+            return tuple(r._replace(dtype=jax.dtypes.canonicalize_dtype(r.dtype).name) for r in layouts)
+        return layouts
 
 
 def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any = None) -> Any:
@@ -71,7 +74,7 @@ class _Jax:
 
 _JAX = _Jax()
 _call_p = Primitive("cupyops")
-# Linear in the tangents that follow the call's arrays. Reverse mode only transposes it.
+# Linear in the tangents that follow the call's arrays and index results. Reverse mode only transposes it.
 _tangent_p = Primitive("cupyops_tangent")
 
 
@@ -184,16 +187,27 @@ def _jvp(arrays: Sequence[Any], tangents: Sequence[Any], *, spec: _Spec) -> tupl
     wanted = tuple(type(tangent) is not ad.Zero for tangent in tangents)
     spec.operator.check_wanted(spec.flags(wanted))
     given = [tangent for tangent in tangents if type(tangent) is not ad.Zero]
-    return _call_p.bind(*arrays, spec=spec), _tangent_p.bind(*arrays, *given, spec=spec, wanted=wanted)
+    results, positions = _call_p.bind(*arrays, spec=spec), spec.operator.index_results
+    indices = [results[position] for position in positions]
+    tangents = _tangent_p.bind(*arrays, *indices, *given, spec=spec, wanted=wanted)
+    return results, [
+        ad.Zero(jax.typeof(tangent).to_tangent_aval()) if position in positions else tangent
+        for position, tangent in enumerate(tangents)
+    ]
 
 
 def _transpose(cotangents: Sequence[Any], *operands: Any, spec: _Spec, wanted: Sequence[bool]) -> list[Any]:
     arrays = spec.fill([jnp.asarray(array) for array in operands[: len(wanted)]])
-    grad_outputs = [jnp.asarray(ad.instantiate_zeros(cotangent)) for cotangent in cotangents]
+    positions = spec.operator.index_results
+    indices = [jnp.asarray(result) for result in operands[len(wanted) :][: len(positions)]]
+    grad_outputs = [
+        None if position in positions else jnp.asarray(ad.instantiate_zeros(cotangent))
+        for position, cotangent in enumerate(cotangents)
+    ]
     flags = spec.flags(wanted)
-    gradients = spec.operator.backward(_JAX, flags, grad_outputs, arrays, spec.settings)
+    gradients = spec.operator.backward(_JAX, flags, grad_outputs, arrays, spec.settings, indices)
     fitted = [_fit(g, array) for g, array, flag in zip(gradients, arrays, flags, strict=True) if flag]
-    return [None] * len(wanted) + fitted
+    return [None] * (len(wanted) + len(indices)) + fitted
 
 
 def _fit(gradient: jax.Array, array: jax.Array) -> jax.Array:

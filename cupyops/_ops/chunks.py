@@ -11,6 +11,7 @@ ComputeType = type[np.floating]
 
 CHUNK = 2**16  # elements; a handful of float32 temporaries fit in the L2
 _TERMS = 2**17  # a sum keeps one temporary
+_EXACT_BYTES = 2**15  # the differences of this many add up exactly in float32
 _SHORT_ROW = 32  # below this, NumPy spends longer starting an inner loop than running it
 
 
@@ -77,3 +78,10 @@ def sum_terms(
             terms = term(*(np.ascontiguousarray(piece(array, block), dtype) for array in arrays))
             total += terms if terms.shape == total.shape else terms.sum(summed, keepdims=True)
         out[kept] = total
+
+
+def row_distances(out: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
+    """Between the rows of two stacks of matrices that have the rank of `out`."""
+    exact = a.itemsize == b.itemsize == 1 and a.shape[-1] <= _EXACT_BYTES
+    dtype = np.float32 if exact else compute_type(out, a, b)
+    sum_terms(dtype, out[..., None], absolute_difference, a[..., :, None, :], b[..., None, :, :])

@@ -138,6 +138,18 @@ class WeightTuning(NamedTuple):
     direct_resident_blocks: int = 6
 
 
+class SearchTuning(NamedTuple):
+    """cupyops/_kernels/l1/search.py. These costs are in cycles of a multiprocessor."""
+
+    key: float = 1.7  # to select among one more key
+    term: float = 0.018  # for a word of a query against one of the data, in a tile
+    read_word: float = 0.25  # from memory, when neighbouring threads share a row
+    lone_word: float = 0.95  # when each thread has a row to itself
+    launch_cycles: float = 5000
+    thread_keys: int = 16  # that a thread selects among, unless there are too few queries to fill the GPU
+    batch_queries: int = 64  # batches are multiples of this, so that they fill tiles
+
+
 class Tuning(NamedTuple):
     multiprocessor_threads: int = 2048
     l1_reserve_bytes: int = 32 * 1024  # of shared memory left to the L1 cache, where copies in flight wait
@@ -150,6 +162,7 @@ class Tuning(NamedTuple):
     tiled: TiledTuning = TiledTuning()
     direct: DirectTuning = DirectTuning()
     weight: WeightTuning = WeightTuning()
+    search: SearchTuning = SearchTuning()
     packed: PackedTuning = PackedTuning()
 
 

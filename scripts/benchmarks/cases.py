@@ -86,6 +86,8 @@ class Work:
             return self.bind(formula)(*(t.float() if t.element_size() == 2 else t for t in tensors))
 
     def check(self, actual: Any, expected: Any, bits: int | None = None) -> None:
+        if self.operator == "l1_knn":  # the indices of ties may differ
+            actual, expected = actual[0], expected[0]
         narrow = any(operand.dtype.endswith("16") for operand in self.operands.values())
         bound = checks.SIXTEEN_BITS if narrow or bits else checks.FLOAT32
         if bits == 8 and not self.operator.endswith("weight"):

@@ -60,6 +60,15 @@ def cdist(operator: str, a: Operand, rows: int) -> Work:
     return Work(operator, {"grad_output": distances, "a": a, "b": b}, {}, _like(a).nbytes + b.nbytes, terms)
 
 
+def knn(queries: Operand, rows: int, k: int) -> Work:
+    data, distances = (
+        Operand((rows, queries.shape[1]), queries.dtype),
+        Operand((queries.shape[0], k), _summed(queries.dtype)),
+    )
+    written = distances.nbytes + 8 * distances.size
+    return Work("l1_knn", {"queries": queries, "data": data}, {"k": k}, written, queries.size * rows)
+
+
 @dataclass(frozen=True)
 class Layer:
     """An adder layer on an input of shape (N, C, L) or (N, C, H, W), padded to keep its size at stride 1."""

@@ -91,6 +91,18 @@ PRECISION = {
 }
 CUDNN = {"cudnn float32": "cuDNN, float32", "cudnn tf32": "cuDNN, TF32", "cudnn bf16": "cuDNN, bfloat16"}
 HOST = {"ours": "cupyops", "eager one-thread": "PyTorch, one thread", "eager": "PyTorch, all cores"}
+SEARCH = {"cupyops": _time("ours", 1e-3), "peak MB": _megabytes("ours"), **LIMIT}
+SEARCH_PEERS = {
+    "distances": "l1_cdist alone",
+    "topk": "l1_cdist, topk",
+    "eager": "torch.cdist, topk",
+    "cuvs": "cuVS",
+}
+SEARCH_HOST = {
+    "ours": "cupyops",
+    "scikit-learn one-thread": "scikit-learn, one thread",
+    "scikit-learn": "scikit-learn, all cores",
+}
 
 
 def _times(titles: dict[str, str], unit: float = 1e-6) -> dict[str, Column]:
@@ -199,6 +211,8 @@ PUBLISHED = {
     "weight-gradient": Table("weight-gradient/", _listing("µs", {**OURS, **_times(CUDNN)})),
     "memory": Table("memory/", _listing("µs", {**OURS, **LIMIT, **BESIDE_PEERS})),
     "cdist": Table("cdist/", _listing("µs", {**OURS, **RATE, **BESIDE_PEERS})),
+    "search": Table("search/", _listing("ms", {**SEARCH, **_times(SEARCH_PEERS, 1e-3)})),
+    "search-host": Table("search-host/", _listing("ms", _times(SEARCH_HOST, 1e-3))),
     "small-call": Table(
         "small-call/",
         _listing(

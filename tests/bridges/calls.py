@@ -22,6 +22,10 @@ GRADIENTS = {
         "a": lambda g, **arguments: oracles.l1_cdist_grad(g, **arguments)[0],
         "b": lambda g, **arguments: oracles.l1_cdist_grad(g, **arguments)[1],
     },
+    "l1_knn": {
+        "queries": lambda g, **arguments: oracles.l1_knn_grad(g, **arguments)[0],
+        "data": lambda g, **arguments: oracles.l1_knn_grad(g, **arguments)[1],
+    },
 }
 GRADIENTS["adder_conv1d"] = GRADIENTS["adder_conv2d"] = {
     "x": lambda g, bias, eta=None, **arguments: oracles.adder_conv2d_grad_input(g, **arguments),
@@ -30,7 +34,7 @@ GRADIENTS["adder_conv1d"] = GRADIENTS["adder_conv2d"] = {
         *(v.sum((0, *range(2, g.ndim))) for v in (oracles.f64(g), abs(oracles.f64(g))))
     ),
 }
-SMOOTH = [name for name in oracles.EXAMPLES if not name.startswith(("adder", "l1_cdist"))]
+SMOOTH = [name for name in oracles.EXAMPLES if not name.startswith(("adder", "l1_"))]
 
 
 class Call:

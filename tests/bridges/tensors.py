@@ -21,5 +21,5 @@ def get(tensors):
 
 
 def gradients(call, results, inputs):
-    (y,), (g,) = results, put([call.grad_output()], inputs[0].device)
+    (y, *_), (g,) = results, put([call.grad_output()], inputs[0].device)
     return get(torch.autograd.grad(y, inputs, g.to(y.dtype)))

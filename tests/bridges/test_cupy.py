@@ -95,7 +95,7 @@ def test_graph_capture(name, layout):
             assert_right(download(results), function, **views(values))
 
 
-@pytest.mark.parametrize("name", [name for name in EXAMPLES if not name.startswith(("adder", "l1_cdist"))])
+@pytest.mark.parametrize("name", [name for name in EXAMPLES if not name.startswith(("adder", "l1_"))])
 @pytest.mark.parametrize("axes", [(0, 1, 2, 3), (0, 3, 1, 2)], ids=["channels_first", "channels_last"])
 def test_dense_input_costs_the_output_and_at_most_1_mb(name, axes):
     def large(array):

@@ -30,8 +30,8 @@ def put(arrays):
 
 
 def gradients(call, function):
-    (y,), pull = jax.vjp(function, *put(call.arrays))
-    return pull((jnp.asarray(call.grad_output(), y.dtype),))
+    y, pull = jax.vjp(lambda *arrays: function(*arrays)[0], *put(call.arrays))
+    return pull(jnp.asarray(call.grad_output(), y.dtype))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

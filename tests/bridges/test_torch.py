@@ -226,10 +226,10 @@ def test_cuda_graph_of_forward_and_backward(device, name):
     inputs, (g,) = put(Call(name).arrays, device, True), put([call.grad_output()], device)
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
-        torch.autograd.grad(call(*inputs), inputs, g)
+        torch.autograd.grad(call(*inputs)[0], inputs, g)
     with torch.cuda.graph(graph, stream=stream):
         results = call(*inputs)
-        found = torch.autograd.grad(results, inputs, g)
+        found = torch.autograd.grad(results[0], inputs, g)
     for x, values in zip(inputs, put(call.arrays, device), strict=True):
         x.detach().copy_(values)
     graph.replay()
@@ -266,7 +266,7 @@ def test_runs_on_the_device_of_its_tensors(device):
 def test_gradients(device, name, dtype):
     call = Call(name, dtype)
     inputs = put(call.arrays, device, True)
-    (y,) = call(*inputs)
+    y, *_ = call(*inputs)
     assert list(map(id, y.grad_fn.saved_tensors[: len(inputs)])) == list(map(id, inputs))
     call.check_gradients(gradients(call, [y.mul_(1)], inputs))
 
@@ -413,7 +413,7 @@ def test_func_grad_and_vjp(device, name):
     call = Call(name)
     inputs, (g,) = put(call.arrays, device), put([call.grad_output()], device)
     call.check_gradients(get(torch.func.grad(lambda arrays: (call(*arrays)[0] * g).sum())(inputs)))
-    call.check_gradients(get(torch.func.vjp(call, *inputs)[1]((g,))))
+    call.check_gradients(get(torch.func.vjp(lambda *arrays: call(*arrays)[0], *inputs)[1](g)))
 
 
 @on_each_device
@@ -432,9 +432,9 @@ def test_vmap(device, call):
 @pytest.mark.parametrize("name", [name for name in EXAMPLES if "grad_weight" not in name])
 def test_vmap_over_activations_takes_one_call(launched, name):
     call = Call(name)
-    mapped = [key not in ("weight", "bias", "scale", "shift") for key in call.keys]
+    mapped = [key not in ("data", "weight", "bias", "scale", "shift") for key in call.keys]
     torch.vmap(call, tuple(-1 if flag else None for flag in mapped))(*put(call.batch(mapped)[0], "cpu"))
-    assert len(launched) == len(call.exact())
+    assert len(launched) == (1 if name == "l1_knn" else len(call.exact()))
 
 
 @on_each_device

@@ -44,7 +44,7 @@ class Together(torch.nn.Module):
             call.check(get(own))
         if backward:
             torch.autograd.backward(
-                [y for (y,) in results], put([c.grad_output() for c in self.calls], device)
+                [y for y, *_ in results], put([c.grad_output() for c in self.calls], device)
             )
             for call, arrays in zip(self.calls, inputs, strict=True):
                 call.check_gradients(get(x.grad for x in arrays))

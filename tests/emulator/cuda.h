@@ -58,11 +58,19 @@ template <class T> T __shfl_sync(unsigned, T value, int lane) {
 template <class T> T __shfl_xor_sync(unsigned mask, T value, int distance) {
     return __shfl_sync(mask, value, threadIdx.x % 32 ^ distance);
 }
+template <class T> T __shfl_up_sync(unsigned mask, T value, int distance) {
+    const int lane = threadIdx.x % 32;
+    return __shfl_sync(mask, value, lane < distance ? lane : lane - distance);
+}
 inline bool __any_sync(unsigned, bool value) {
     const unsigned char* lanes = emulator::exchange(&value, 1);
     for (int lane = 0; lane < 32; ++lane) value |= lanes[32 * lane];
     return value;
 }
+
+// Fibers never interrupt one another.
+template <class T> void atomicAdd(T* address, T value) { *address += value; }
+template <class T> void atomicMin(T* address, T value) { *address = value < *address ? value : *address; }
 
 inline uint2 make_uint2(unsigned x, unsigned y) { return {x, y}; }
 inline uint4 make_uint4(unsigned x, unsigned y, unsigned z, unsigned w) { return {x, y, z, w}; }

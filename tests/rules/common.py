@@ -12,8 +12,8 @@ from tests.oracles import (
     each,
 )
 
-WITH_OUT = [name for name in EXAMPLES if not name.endswith(("and_grad", "cdist_grad"))]
-MEMORY_BOUND = [name for name in EXAMPLES if not name.startswith(("adder", "l1_cdist"))]
+WITH_OUT = [name for name in EXAMPLES if not name.endswith(("and_grad", "cdist_grad", "knn"))]
+MEMORY_BOUND = [name for name in EXAMPLES if not name.startswith(("adder", "l1_"))]
 
 
 def functions(names=EXAMPLES):

@@ -54,10 +54,16 @@ BAD_VALUES = {
     "adder_conv2d_grad_weight": {"grad_output": [zeros(1, 3, 5, 6)], "eta": [-0.2]},
     "l1_cdist": {"a": [zeros(7)], "b": [zeros(2, 3, 6), zeros(3, 3, 7)]},
     "l1_cdist_grad": {"grad_output": [zeros(2, 3, 5)]},
+    "l1_knn": {
+        "queries": [zeros(7), zeros(2, 5, 7), 1.0],
+        "data": [zeros(9, 6), zeros(0, 7)],
+        "k": [0, -1, 10],
+    },
 }
 BAD_TYPES = {
     "lrn": {"size": [2.5, "5", None], "alpha": ["1", None, 1j], "axis": [1.0, None]},
     "logsigmoid": {"x": [None, "text", 1j]},
+    "l1_knn": {"k": [2.0, None, True], "data": [None]},
     "smooth_l1_loss": {"beta": ["1", None], "target": [None]},
     "adder_conv2d": {"stride": [1.5, (1, 1.5)], "padding": [None], "groups": [1.0], "eta": ["0.2"]},
 }

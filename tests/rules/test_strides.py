@@ -51,11 +51,11 @@ def test_0_d(backend, function):
 def test_empty_batch(backend, function):
     arguments = example(function.__name__)
     for key, array in arrays_of(arguments).items():
-        if array.ndim and key not in ("weight", "bias", "scale", "shift"):
+        if array.ndim and key not in ("data", "weight", "bias", "scale", "shift"):
             arguments[key] = array[:0]
     results = each(run(backend, function, **arguments))
     for result, exact in zip(results, exact_results(function, arguments), strict=True):
-        assert_close(result, exact, np.float32, equal_nan=True)
+        assert_close(result, exact, np.int64 if result.dtype.kind == "i" else np.float32, equal_nan=True)
 
 
 @functions(["lrn", "lrn_grad"])

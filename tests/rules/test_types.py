@@ -27,6 +27,7 @@ SUMS = {
     "adder_conv1d",
     "adder_conv2d",
     "l1_cdist",
+    "l1_knn",
 }
 
 
@@ -35,7 +36,7 @@ SUMS = {
 def test_float_types(backend, function, dtype):
     first, *rest = each(check(backend, function, **example(function.__name__, dtype)))
     assert first.dtype == (accumulator(dtype) if function.__name__ in SUMS else dtype)
-    assert all(grad.dtype == dtype for grad in rest)
+    assert all(other.dtype == (np.int64 if function is cupyops.l1_knn else dtype) for other in rest)
 
 
 @pytest.mark.parametrize(
@@ -66,7 +67,7 @@ def test_mixed_types(backend, name, dtypes, expected):
 @functions()
 def test_integers_compute_as_float64(backend, function):
     arguments = place(lambda array: np.asarray(4 * array).astype(np.int32), example(function.__name__))
-    assert all(result.dtype == np.float64 for result in each(check(backend, function, **arguments)))
+    assert all(r.dtype in (np.float64, np.int64) for r in each(check(backend, function, **arguments)))
 
 
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int16", "uint64"])
@@ -105,7 +106,7 @@ def test_equal_arguments_of_other_types_are_checked_afresh(backend):
 def test_lists_count_as_numpy_arrays(function):
     arguments = example(function.__name__, "float64")
     results = function(**place(np.ndarray.tolist, arguments))
-    assert all(type(result) is np.ndarray and result.dtype == np.float64 for result in each(results))
+    assert all(type(r) is np.ndarray and r.dtype in (np.float64, np.int64) for r in each(results))
     assert_right(results, function, **arguments)
 
 

@@ -5,6 +5,7 @@ import pytest
 
 import cupyops
 from tests.oracles import (
+    EXAMPLES,
     assert_close,
     assert_same_bits,
     each,
@@ -49,7 +50,7 @@ def test_sums_split_over_blocks_repeat(backend, name, shapes):
         assert_same_bits(backend.get(other), backend.get(first))
 
 
-@functions()
+@functions([name for name in EXAMPLES if name != "l1_knn"])  # there it comes last, which has its own test
 def test_nan_goes_where_the_formula_takes_it(backend, function):
     for key, array in arrays_of(example(function.__name__)).items():
         arguments = example(function.__name__)

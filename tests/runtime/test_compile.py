@@ -76,9 +76,17 @@ def fewer_bits(gpu, dtype):
         yield from (launch for launch in planned if "packed" in launch.kernel.file)
 
 
+def search(gpu, dtype):
+    dtype = {"float16": "uint8", "bfloat16": "int8"}.get(dtype, dtype)  # which have arithmetic of their own
+    data = array(10**6, 128, dtype=dtype)
+    for count, k in ((1000, 10), (1, 10), (100, 10**5)):
+        yield from launches(cupyops.l1_knn, array(count, 128, dtype=dtype), data, k, gpu=gpu)
+    yield from launches(cupyops.l1_cdist, array(1000, 128, dtype=dtype), data, gpu=gpu)
+
+
 @pytest.mark.parametrize("gpu", GPUS, ids=lambda gpu: f"sm_{gpu.architecture}")
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize("family", [pointwise, lrn, adder, fewer_bits])
+@pytest.mark.parametrize("family", [pointwise, lrn, adder, fewer_bits, search])
 def test_kernels_compile_and_fit(family, dtype, gpu):
     pytest.importorskip("cupy")
     from tests.runtime.nvrtc import compile_kernel

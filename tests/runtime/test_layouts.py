@@ -9,6 +9,9 @@ import cupyops
 from cupyops._kernels.l1 import costs, formulas
 from cupyops._kernels.l1.tiled import ORIGIN_BYTES, Tiled
 from cupyops._kernels.l1.weight_direct import choose
+from cupyops._kernels.planning import make_plan
+from cupyops._ops.knn.operators import KNN_GRAD
+from cupyops._ops.knn.plan import Side
 from cupyops._plan import structs
 from cupyops._plan.launches import Kernel, Planner
 from cupyops._runtime.source import CUDA, source
@@ -34,6 +37,9 @@ def launch_every_file(batch):
         launches(cupyops.adder_conv2d, last, weight, padding=1, bits=bits)
         launches(cupyops.adder_conv2d_grad_weight, last, last, weight, padding=1, bits=bits)
     launches(cupyops.adder_conv2d, x, array(64, 1, 3, 3), groups=64, bits=8)
+    rows, indices = array(batch, 64), array(batch, 5, dtype="int64")
+    launches(cupyops.l1_knn, rows, rows, 5)
+    make_plan(KNN_GRAD, (array(batch, 5), indices, rows, rows), Side(of_data=True), [rows], emulator.H100)
 
 
 def named_parameters():
@@ -128,7 +134,10 @@ def test_policies_have_the_same_members_and_sizes(kind, monkeypatch):
 
 def test_formulas_know_which_arithmetic_is_anchored():
     listed = [value for value in vars(formulas).values() if isinstance(value, formulas.Formula)]
-    conditions = [f"{formula.arithmetic}<float>::ANCHORED == {int(formula.anchored)}" for formula in listed]
+    conditions = [
+        f"{f.arithmetic}{'' if 'Byte' in f.arithmetic else '<float>'}::ANCHORED == {f.anchored:d}"
+        for f in listed
+    ]
     assert_in_cpp(Kernel("l1/arithmetic.cuh", ""), conditions)
 
 

@@ -77,15 +77,21 @@ class OneLevel(private.SingleLevelFunction):
     def forward(ctx: Any, call: tuple[Any, ...], *arrays: Any) -> Any:
         run, ctx.operator, ctx.settings = call
         tensors, ctx.scalars = split(arrays)
-        ctx.save_for_backward(*tensors)
-        return run(ctx.operator, arrays, ctx.settings)
+        results = run(ctx.operator, arrays, ctx.settings)
+        ctx.save_for_backward(*tensors, *[results[position] for position in ctx.operator.index_results])
+        return results
 
     @staticmethod
     def backward(ctx: Any, *grad_outputs: Tensor) -> tuple[Any, ...]:
         """The engine itself sums each gradient over broadcast axes, and casts it."""
-        arrays = join(ctx.saved_tensors, ctx.scalars)
+        saved, count = ctx.saved_tensors, len(ctx.scalars)
         return None, *ctx.operator.backward(
-            TORCH, ctx.needs_input_grad[1:], grad_outputs, arrays, ctx.settings
+            TORCH,
+            ctx.needs_input_grad[1:],
+            grad_outputs,
+            join(saved[:count], ctx.scalars),
+            ctx.settings,
+            saved[count:],
         )
 
 

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from cupyops import _dtypes
 from cupyops._arrays import Array
 from cupyops._plan.gpu import Gpu
 from cupyops._plan.launches import template
@@ -25,7 +26,7 @@ class Affine(NamedTuple):
 
 
 class Formula(NamedTuple):
-    arithmetic: str  # a template of the type to compute in
+    arithmetic: str  # a template of the type to compute in, if that is a float
     instructions: int  # for a term, besides any clip
     epilogue: str = "Unchanged"
     clips: bool = False
@@ -43,11 +44,13 @@ class Formula(NamedTuple):
         return self._replace(epilogue=template("Gated", self.epilogue), more=(gate, *self.more))
 
     def kernel_name(self, kernel: str, policy: str, dtype: str, arrays: str) -> str:
-        arithmetic = template(self.arithmetic, dtype)
+        arithmetic = template(self.arithmetic, dtype) if dtype in _dtypes.FLOATS else self.arithmetic
         return template(kernel, policy, arithmetic, self.epilogue, arrays, *(a.dtype for a in self.more))
 
 
 DISTANCE = Formula("AbsoluteDifference", 2, "Biased<1>")
+BYTE_DISTANCE = Formula("ByteDifference", 2)  # one instruction, at half the rate
+SIGNED_BYTE_DISTANCE = Formula("SignedByteDifference", 2)
 DISTANCE_GRADIENT = Formula("SignOfDifference", 3, clips=True, anchored=True)
 ADDER = Formula("AbsoluteDifference", 2, "Biased<-1>")
 ADDER_GRADIENT = Formula("ClippedDifference", 2, clips=True, anchored=True)

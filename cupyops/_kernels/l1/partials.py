@@ -45,7 +45,7 @@ def shared_sum(
     partials = planner.temporary(dense((splits * out.size,), dtype))
     yield like(out, dtype)._replace(buffer=partials.buffer)
 
-    width = PACK_BYTES // partials.itemsize
+    width = PACK_BYTES // max(partials.itemsize, out.itemsize)
     width = 1 if out.size % width or out.misalignment else width
     packs, most_blocks, tuning = out.size // width, planner.gpu.most_blocks(THREADS), planner.gpu.tuning.split
     # Few elements with many parts: several threads take each, but neighbours still read a whole sector.

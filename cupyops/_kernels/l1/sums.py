@@ -29,7 +29,7 @@ def add_sums(
     best = costs.quickest(
         (cycles, choice)
         for form in forms
-        for cycles, choice in _estimates(planner.gpu, formula, form)
+        for cycles, choice in sum_estimates(planner.gpu, formula, form)
         # An epilogue's own arrays know of no splits.
         if choice.splits == 1 or (not (gate or formula.more) and choice.splits * form.partial_bytes <= room)
     )
@@ -39,7 +39,8 @@ def add_sums(
         best.launch(planner, out)
 
 
-def _estimates(gpu: Gpu, formula: Formula, p: Problem) -> Iterator[tuple[float, Tiled | Direct]]:
+def sum_estimates(gpu: Gpu, formula: Formula, p: Problem) -> Iterator[tuple[float, Tiled | Direct]]:
+    """Each way to launch, with its cycles."""
     transposed = p.transposed()
     yield from tiled_estimates(gpu, p, formula)
     # Strips along y waste less of a very short row, but seldom coalesce better.

@@ -71,6 +71,7 @@ CDIST = Operator(
     _gradient,
     _batched,
     exported=onnx.distances,
+    narrows=True,
 )
 CDIST_GRAD = Operator(
     "l1_cdist_grad",

@@ -8,8 +8,9 @@ from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from cupyops._arrays import Array, Operand, Shape, compute_type, dense, like, merge_axes
-from cupyops._kernels.l1.formulas import DISTANCE, DISTANCE_GRADIENT, Formula
+from cupyops._kernels.l1.formulas import DISTANCE_GRADIENT, Formula
 from cupyops._kernels.l1.problem import GROUP_AXES, OUT, WEIGHT, Axis, Problem, Sliding, arrange
+from cupyops._kernels.l1.rows import compared
 from cupyops._kernels.l1.sums import add_sums
 from cupyops._kernels.l1.window import Window
 from cupyops._kernels.pointwise import as_array, as_layout, written_as
@@ -79,21 +80,22 @@ def _reordered(planner: Planner, array: Array, order: Shape, dtype: str, whole: 
 
 def distances(planner: Planner, out: Array, a: Array, b: Array, settings: NoSettings) -> None:
     a, b, layout = _with_rank(a, out.ndim), _with_rank(b, out.ndim), like(out, out.dtype)
-    if not _distance_forms(layout, a, b):
+    if not _distance_forms(layout, a, b, out.dtype):
         *lead, rows, columns = range(out.ndim)
         order = (*sorted(lead, key=lambda i: (a.strides[i] == 0, b.strides[i] == 0)), rows, columns)
         a, b = (_reordered(planner, m, order, out.dtype) for m in (a, b))
         layout = dense(out.shape, out.dtype, order)
+    formula, dtype, a, b = compared(a, b, out.dtype)
     with written_as(planner, out, layout) as result:
-        _add(planner, DISTANCE, _distance_forms(result, a, b))
+        _add(planner, formula, _distance_forms(result, a, b, dtype))
 
 
-def _distance_forms(out: Array, a: Array, b: Array) -> list[Problem]:
+def _distance_forms(out: Array, a: Array, b: Array, dtype: str) -> list[Problem]:
     def forms(source: Array, weight: Array, along_source: int, along_weight: int) -> list[Problem]:
         (source_row, source_k), (weight_row, weight_k) = _matrix_strides(source), _matrix_strides(weight)
         return _forms(
             (source, weight, None, out),
-            out.dtype,
+            dtype,
             _axes(out.shape[:-2], source, weight, None, out),
             rows=Axis(source.shape[-2], (source_row, 0, 0, along_source)),
             outputs=Axis(weight.shape[-2], (0, weight_row, 0, along_weight)),

@@ -6,11 +6,11 @@ import numpy as np
 
 from cupyops._operator import NoSettings
 from cupyops._ops.cdist.plan import Side
-from cupyops._ops.chunks import absolute_difference, compute_type, sum_terms
+from cupyops._ops.chunks import compute_type, row_distances, sum_terms
 
 
 def distances(out: np.ndarray, a: np.ndarray, b: np.ndarray, settings: NoSettings) -> None:
-    sum_terms(compute_type(out, a, b), out[..., None], absolute_difference, *_paired(a, b))
+    row_distances(out, _with_rank(a, out.ndim), _with_rank(b, out.ndim))
 
 
 def gradient(out: np.ndarray, grad_output: Any, a: np.ndarray, b: np.ndarray, side: Side) -> None:

@@ -129,6 +129,12 @@ def l1_cdist(a: Tensor, b: Tensor) -> Tensor:
     return torch.cdist(_widen(a), _widen(b), p=1)
 
 
+def l1_knn(queries: Tensor, data: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    data = _widen(data)
+    found = [l1_cdist(part, data).topk(k, largest=False) for part in _pieces(queries, 0, len(data))]
+    return _join([part.values for part in found], 0), _join([part.indices for part in found], 0)
+
+
 def l1_cdist_grad(grad_output: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     def first(grad: Tensor, a: Tensor, b: Tensor) -> Tensor:
         # The kernel stores every term. Its last argument, the distances, is not used at p = 1.

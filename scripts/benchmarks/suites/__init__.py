@@ -1,12 +1,12 @@
 """The cases, the most important first. The first part of a case's name is its suite."""
 
 from ..cases import Case
-from . import adder, deployed, distance, first_call, host, memory, networks, sweep
+from . import adder, deployed, distance, first_call, host, memory, networks, search, sweep
 
 
 def published() -> list[Case]:
     """What the docs show."""
-    modules = networks, deployed, adder, memory, distance, host
+    modules = networks, deployed, adder, memory, distance, search, host
     return [case for module in modules for case in module.cases()]
 
 

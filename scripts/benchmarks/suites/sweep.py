@@ -7,7 +7,7 @@ from functools import partial
 
 from ..cases import Call, Work
 from ..data import DENSE_LAYOUTS, LAYOUTS, Operand
-from ..operators import DIRECTIONS, SHORT_DTYPES, Layer, cdist, dims, elementwise, label, loss
+from ..operators import DIRECTIONS, SHORT_DTYPES, Layer, cdist, dims, elementwise, knn, label, loss
 from .host import NumPyCall
 
 AWKWARD = (1, 2, 3, 7, 13, 27, 32, 55, 61, 64, 96, 127, 224, 256, 509, 2048)
@@ -105,6 +105,13 @@ class Draw(random.Random):
                 a = Operand(shape, self.dtype(), self.layout(len(shape)))
                 return cdist(operator, a, r), f"{label(a)}-to-{r}"
 
+    def knn(self) -> tuple[Work, str]:
+        while True:
+            queries, data = self.cdist("l1_cdist")[0].operands.values()
+            if len(queries.shape) == 2:
+                rows, k = data.shape[0], int(self.log_uniform(1, data.shape[0]))
+                return knn(queries, rows, k), f"{label(queries)}-{k}-of-{rows}"
+
 
 def _facts(work: Work) -> dict[str, float]:
     """What the ranking needs: the time of the arithmetic alone, or that the case ought to stream."""
@@ -128,6 +135,7 @@ def cases(seed: int) -> Iterator[Call | NumPyCall]:
         *(partial(draw.loss, operator) for operator in LOSSES),
         *(partial(draw.adder, axes, direction) for axes in (1, 2) for direction in DIRECTIONS),
         *(partial(draw.cdist, operator) for operator in ("l1_cdist", "l1_cdist_grad")),
+        partial(draw.knn),
     ]
     plan = [(("cupy", "torch")[turn % 2], kind) for turn in range(ROUNDS) for kind in kinds]
     plan += [(("jax", "numpy")[(index + seed) % 2], kind) for index, kind in enumerate(kinds)]
