@@ -111,8 +111,8 @@ template <int ROWS, int STRIPS, int LENGTH, int V, bool INTERLEAVED = false> str
     }
 
     // Between registers and the start of a strip, in whole packs. SINGLY leaves it to the compiler to join
-    // the reads. The instructions are the same, but their order suits anchored sums by 3%, and costs strided
-    // ones as much.
+    // the reads, after which it orders the arithmetic otherwise: about 3% better for anchored sums, and as
+    // much worse for strided forward ones.
     template <bool SINGLY = false, class C, int N> static INLINE void read(C (&values)[N], const C* strip) {
         if constexpr (SINGLY) {
             const C* aligned = static_cast<const C*>(__builtin_assume_aligned(strip, 16));

@@ -3,8 +3,7 @@
 #include "common/ptx.cuh"
 
 // start(stage, buffer) begins a stage's asynchronous copies into buffer 0 or 1, and consume(stage, buffer)
-// runs once they have landed. One barrier a stage is enough: it also frees the buffer that the next copies
-// fill.
+// runs once they have landed. One barrier a stage is enough: it also frees the buffer that is filled next.
 //
 // A caller with more to load can start stage 0 in buffer 0 itself, and set STARTED, so that the waits
 // overlap. The copy code is then compiled twice. No barrier follows the last stage.

@@ -1,5 +1,4 @@
-// A strip is a run of results along x that one thread sums. Their taps overlap, so one load serves several
-// terms.
+// A strip is a run of results along x that one thread sums. Their taps overlap, so they share loads.
 #pragma once
 #include "common/indexing.cuh"
 

@@ -66,9 +66,9 @@ template <class Tile, class Arithmetic> struct Accumulators {
     Accumulator sums[Tile::THREAD_OUTPUTS][S::LENGTH] = {};
     Operand anchors[Tile::THREAD_OUTPUTS][S::LENGTH] = {};
 
-    // Anchored terms read as many operands as the register banks can deliver, and a value that moves in a
-    // pack has no choice of bank. Adding 0 copies it to a register that has: about 4%, except where the
-    // fragment of a plain window is in packs too.
+    // Anchored terms read as many operands as the register banks can deliver. A value that moves in a pack is
+    // tied to one bank, and adding 0 copies it to a register of the compiler's choice, which gains up to 8%.
+    // It gains nothing where the fragment for several taps of one phase comes in packs too.
     template <class C> static INLINE C untied(C value) {
         constexpr bool PAYS = S::TAPS == 1 || S::PACK_WIDTH == 1 || S::PHASES > 1;
         return Arithmetic::ANCHORED && PAYS ? value + 0 : value;
@@ -92,6 +92,8 @@ template <class Tile, class Arithmetic> struct Accumulators {
     INLINE void add_stage(const Operand* buffer, int channels, int taps) {
         using Sources = typename Tile::Sources;
         using Weights = typename Tile::Weights;
+        // In an unrolled loop, reading the weights singly would only lengthen the compile.
+        constexpr bool WEIGHTS_SINGLY = Arithmetic::ANCHORED && Tile::UNROLL == 1;
         const Operand* source_row = buffer + Tile::own_strip() * Sources::STRIP_PITCH;
         const Operand* weight_row = buffer + Sources::SIZE + Tile::own_output(0);
 #pragma unroll Tile::UNROLL
@@ -105,7 +107,7 @@ template <class Tile, class Arithmetic> struct Accumulators {
 #pragma unroll
                 for (int n = 0; n < Tile::THREAD_OUTPUTS; n += 4) {
                     Operand weights[4];
-                    Weights::template read<Arithmetic::ANCHORED>(
+                    Weights::template read<WEIGHTS_SINGLY>(
                         weights, weight_row + tap * Tile::OUTPUTS + n * Tile::STRIP_THREADS);
 #pragma unroll
                     for (int i = 0; i < least(4, Tile::THREAD_OUTPUTS); ++i)
@@ -155,8 +157,7 @@ INLINE void store_results(const Block<Tile>& block, typename Out::Type* out, con
     Tile::Results::template store<Out>(
         out, results, steps, [&](int strip) { return block.address(p.out, strip, block.y, block.x); });
 
-    // With one tap and no padding, only the first phase has terms. It is launched alone, and clears the
-    // others.
+    // With one tap and no padding, only the first phase has terms. It runs alone, and clears the others.
     if constexpr (Tile::DIRECTION == PHASED && Tile::Strip::TAPS == 1) {
         const bool alone = p.grid.y_phase.extent.value * p.grid.x_phase.extent.value == 1;
         for (int y_phase = 0; alone && y_phase < least(p.y.stride, p.y.pixels); ++y_phase)

@@ -15,9 +15,9 @@ struct Window {
 // reach a pixel. Pixels that are equal modulo the stride have the same ones, and form a phase.
 enum Direction { FORWARD, BACKWARD, PHASED };
 
-// The results of one phase, as a plain convolution. Result m < count is out[first + m * step]. Its tap u <
-// taps reads source[origin + m * advance + u * spacing], or 0 outside [0, extent), and weight[tap + u *
-// tap_step].
+// The results of one phase, as a plain convolution. Result m < count is out[first + m * step]. Its tap
+// u < taps reads source[origin + m * advance + u * spacing], or 0 outside [0, extent), and
+// weight[tap + u * tap_step].
 struct Phase {
     int first, step, count;
     int origin, advance, spacing, extent;
