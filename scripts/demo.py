@@ -42,6 +42,7 @@ def calls(batch: int) -> list[tuple[Callable[..., Any], list[tuple[int, ...]], i
         (partial(cupyops.adder_conv2d, padding=1), [resnet, filters], terms),
         (partial(cupyops.adder_conv2d_grad_input, padding=1), [resnet, resnet, filters], terms),
         (partial(cupyops.adder_conv2d_grad_weight, padding=1), [resnet, resnet, filters], terms),
+        (partial(cupyops.adder_conv2d_fused, padding=1), [resnet, filters, (64,), (64,)], terms),
         (cupyops.l1_cdist, [points, points], points[0] ** 2 * 256),
         (partial(cupyops.l1_knn, k=10), [points, (rows, 256)], points[0] * rows * 256),
     ]

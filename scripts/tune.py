@@ -9,7 +9,7 @@ import json
 import os
 import statistics
 from collections.abc import Callable, Iterable, Sequence
-from itertools import product
+from itertools import chain, product, repeat
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -38,7 +38,7 @@ class Choice(NamedTuple):
 
     @property
     def name(self) -> str:
-        return f"{self.plan.launches[0].blocks} blocks of {self.plan.launches[0].kernel.name}"
+        return "; ".join(f"{launch.blocks} blocks of {launch.kernel.name}" for launch in self.plan.launches)
 
 
 class Case(NamedTuple):
@@ -60,7 +60,9 @@ def describe_case(name: str, gpu: Gpu, function: Callable[..., Any], *arrays: Ar
         return estimates[0][1]
 
     def plan(choose: Callable[[Any], Any]) -> Plan:
-        with mock.patch.object(costs, "quickest", choose):
+        """Only the first choice is forced: with `bits`, the exact kernel's may follow it."""
+        choosers = chain([choose], repeat(costs.quickest))
+        with mock.patch.object(costs, "quickest", lambda listed: next(choosers)(listed)):
             return make_plan(operator, operands, settings, results, gpu)
 
     only = plan(record)
@@ -68,18 +70,20 @@ def describe_case(name: str, gpu: Gpu, function: Callable[..., Any], *arrays: Ar
     return Case(name, [*operands, *results], choices or [Choice(0, only)])
 
 
-def layer_cases(gpu: Gpu, layers: Iterable[Layer]) -> list[Case]:
+def layer_cases(gpu: Gpu, layers: Iterable[Layer], bits: int | None = None) -> list[Case]:
     cases = []
     for layer, layout, function in product(layers, LAYOUTS, FUNCTIONS):
         g, x = (dense(shape, "float32", LAYOUTS[layout]) for shape in (layer.output_shape, layer.shape))
         arrays = (g, x, dense(layer.weight_shape, "float32"))[function == FUNCTIONS[0] :]
         name, options = f"{layer} {layout} {function}", {"stride": layer.stride, "padding": layer.kernel // 2}
-        cases.append(describe_case(name, gpu, getattr(cupyops, function), *arrays, **options))
+        cases.append(describe_case(name, gpu, getattr(cupyops, function), *arrays, **options, bits=bits))
     return cases
 
 
-def resnet_cases(gpu: Gpu) -> list[Case]:
-    return layer_cases(gpu, dict.fromkeys(layer for depth in (20, 18, 50) for layer in resnet_layers(depth)))
+def resnet_cases(gpu: Gpu, bits: int | None = None) -> list[Case]:
+    return layer_cases(
+        gpu, dict.fromkeys(layer for depth in (20, 18, 50) for layer in resnet_layers(depth)), bits
+    )
 
 
 def time_plans(buffers: Sequence[Any], plans: Sequence[Plan], budget: float) -> list[float]:
@@ -108,6 +112,7 @@ def time_plans(buffers: Sequence[Any], plans: Sequence[Plan], budget: float) -> 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--match", default="", help="only the cases whose name holds this")
+    parser.add_argument("--bits", type=int, choices=(8, 16), help="time the launches of fewer bits")
     parser.add_argument("--budget", type=float, default=0.005, help="seconds for timing one launch")
     parser.add_argument("--save", type=Path, help="write each launch's estimate and time, as JSON lines")
     arguments = parser.parse_args()
@@ -116,7 +121,8 @@ def main() -> None:
     from cupyops._runtime.program import current_device
 
     device = current_device()
-    cases = [case for case in resnet_cases(compiler.describe_gpu(device)) if arguments.match in case.name]
+    every = resnet_cases(compiler.describe_gpu(device), arguments.bits)
+    cases = [case for case in every if arguments.match in case.name]
     if not cases:
         parser.error(f"no case's name holds {arguments.match!r}")
     kernels = {launch.kernel for case in cases for choice in case.choices for launch in choice.plan.launches}

@@ -53,6 +53,15 @@ APPROXIMATE(fast_log2, "lg2", log2(x))
 APPROXIMATE(fast_reciprocal, "rcp", 1 / x)
 APPROXIMATE(fast_inverse_root, "rsqrt", 1 / sqrt(x))
 
+// Rounded toward zero, so that a finite product never becomes infinite.
+INLINE float multiply_without_overflow(float a, float b) {
+#if ARCHITECTURE
+    return __fmul_rz(a, b);
+#else
+    return copysign(fmin(fabs(a * b), 0x1.fffffep127f), a);
+#endif
+}
+
 // clip(x, -1, 1), keeping NaN.
 template <class C> INLINE C clip_to_unit(C x) {
 #if ARCHITECTURE >= 86

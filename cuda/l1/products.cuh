@@ -7,15 +7,6 @@
 
 constexpr int WARP_STRIPS = 4;
 
-// Rounded toward zero, so that a finite product never becomes infinite.
-INLINE float multiply_without_overflow(float a, float b) {
-#if ARCHITECTURE
-    return __fmul_rz(a, b);
-#else
-    return copysign(fmin(fabs(a * b), 0x1.fffffep127f), a);
-#endif
-}
-
 // A value of type T as the sum of two TF32 numbers. Three of the four products of two such pairs give
 // float32's accuracy ("3xTF32").
 template <class T> struct SplitTf32 {

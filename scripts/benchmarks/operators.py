@@ -112,6 +112,12 @@ class Layer:
         operator = f"adder_conv{len(self.shape) - 2}d{DIRECTIONS[direction]}"
         return Work(operator, {**grad, "x": x, "weight": weight}, options, result.nbytes, self.terms)
 
+    def fused(self, dtype: str, layout: str) -> Work:
+        plain, per_filter = self.work("forward", dtype, layout), Operand((self.filters,))
+        y = _like(Operand(self.output_shape, dtype, layout))
+        operands = {**plain.operands, "scale": per_filter, "shift": per_filter, "residual": y}
+        return Work("adder_conv2d_fused", operands, plain.options, y.nbytes, self.terms)
+
     def both_gradients(self) -> Work:
         a, b = self.work("grad_input"), self.work("grad_weight")
         return Work(

@@ -103,3 +103,9 @@ def test_layouts_and_types(backend, force, name, layout, dtype):
     check_forced(
         backend, force, name, first_tile(name), (3, 16, 7, 6), (12, 16, 3, 3), layout, dtype, padding=1
     )
+
+
+@pytest.mark.parametrize("name", PASSES)
+def test_64_bit_offsets(backend, force, name, monkeypatch):
+    monkeypatch.setattr("cupyops._kernels.l1.problem.NARROW_OFFSET", 0)
+    check_forced(backend, force, name, first_tile(name), (3, 16, 7, 6), (12, 16, 3, 3), stride=2, padding=1)

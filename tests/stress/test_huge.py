@@ -116,6 +116,31 @@ def test_huge_adder(layout):
 
 
 @pytest.mark.usefixtures("whole_gpu")
+@pytest.mark.parametrize("bits", [8, 16])
+def test_huge_adder_in_fewer_bits(bits):
+    sample, weight = abs(normal((1, 61, 33), "float16")), normal((61, 61, 3), seed=1, scale=3)
+    grads = normal(sample.shape, "float16", seed=2)
+    x, g, w = repeated(sample), repeated(grads), cupy.asarray(weight)
+
+    def assert_near(array, exact, share):
+        """Every element, within a share of the results' standard deviation."""
+        expected = cupy.asarray(exact.value, "float32")
+        assert all(abs(piece - expected).max() <= share * exact.value.std() for piece in pieces(array))
+
+    assert_near(
+        cupyops.adder_conv1d(x, w, padding=1, bits=bits),
+        oracles.adder_conv1d(sample, weight, padding=1),
+        0.03,
+    )
+    exact = oracles.adder_conv1d_grad_input(grads, sample, weight, padding=1)
+    assert_near(
+        cupyops.adder_conv1d_grad_input(g, x, w, padding=1, bits=bits), exact, 0.9 if bits == 8 else 0.02
+    )
+    exact = oracles.adder_conv1d_grad_weight(grads, sample, weight, padding=1)
+    assert_near(cupyops.adder_conv1d_grad_weight(keep_last(g), x, w, padding=1, bits=bits)[None], exact, 0.02)
+
+
+@pytest.mark.usefixtures("whole_gpu")
 def test_huge_cdist():
     rows, grads, others = X.reshape(1, -1, 7), G.reshape(1, -1, 7), normal((7, 7), "float16", seed=2)
     a, g, b = repeated(rows), repeated(grads), cupy.asarray(others)

@@ -86,6 +86,10 @@ def adder_conv2d(x: Tensor, weight: Tensor, groups: int, **window: Any) -> Tenso
     return -_join([(p - filters).abs().sum(3) for p in patches], -1).flatten(1, 2)
 
 
+def adder_conv2d_fused(scale: Tensor, shift: Tensor, residual: Tensor, **layer: Any) -> Tensor:
+    return (scale[:, None] * adder_conv2d(**layer) + shift[:, None] + residual.flatten(2)).relu()
+
+
 def adder_by_cdist(x: Tensor, weight: Tensor, groups: int, **window: Any) -> Tensor:
     """Ungrouped. The faster form on a CPU; on a GPU, cdist spends a whole block on each distance."""
     return -torch.cdist(weight.flatten(1), F.unfold(x, weight.shape[2:], **window).mT, p=1)

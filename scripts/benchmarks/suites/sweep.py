@@ -93,7 +93,8 @@ class Draw(random.Random):
             largest = max(math.prod(layer.shape) * layer.kernel**axes, math.prod(layer.output_shape))
             if low <= layer.terms <= high and largest <= MAX_ELEMENTS:
                 x = Operand(layer.shape, self.dtype(), self.layout(axes + 2))
-                return layer.work(direction, x.dtype, x.layout), label(x).replace(dims(x.shape), str(layer))
+                work = layer.fused if direction == "fused" else partial(layer.work, direction)
+                return work(x.dtype, x.layout), label(x).replace(dims(x.shape), str(layer))
 
     def cdist(self, operator: str) -> tuple[Work, str]:
         low, high = self.near_terms()
@@ -136,6 +137,7 @@ def cases(seed: int) -> Iterator[Call | NumPyCall]:
         *(partial(draw.adder, axes, direction) for axes in (1, 2) for direction in DIRECTIONS),
         *(partial(draw.cdist, operator) for operator in ("l1_cdist", "l1_cdist_grad")),
         partial(draw.knn),
+        partial(draw.adder, 2, "fused"),
     ]
     plan = [(("cupy", "torch")[turn % 2], kind) for turn in range(ROUNDS) for kind in kinds]
     plan += [(("jax", "numpy")[(index + seed) % 2], kind) for index, kind in enumerate(kinds)]
