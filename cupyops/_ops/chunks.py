@@ -10,9 +10,13 @@ import numpy as np
 ComputeType = type[np.floating]
 
 CHUNK = 2**16  # elements; a handful of float32 temporaries fit in the L2
-_TERMS = 2**17  # a sum keeps one temporary
+_TERMS = 2**18  # a sum keeps one temporary
+_FEW_TERMS = 2**12  # not worth arranging
+_STAGED = 2**18  # elements of one array that are converted and transposed at a time
+_ROW_START = 12  # starting one of NumPy's inner loops takes as long as transposing this many elements
+_LONG_ROW = 192  # from here, a row is quicker read in place than joined to others in NumPy's buffer
+_PAIRWISE_ROW = 2**12  # a longer row needs the accuracy of a pairwise sum
 _EXACT_BYTES = 2**15  # the differences of this many add up exactly in float32
-_SHORT_ROW = 32  # below this, NumPy spends longer starting an inner loop than running it
 
 
 def compute_type(*arrays: Any) -> ComputeType:
@@ -25,6 +29,7 @@ def elementwise(dtype: ComputeType, results: Sequence[np.ndarray], arrays: Seque
     """Matching 1-D pieces of the results and the broadcast arrays, converted to `dtype` and back."""
     arrays = [dtype(array) if isinstance(array, float) else array for array in arrays]
     access: list[Any] = [["writeonly"]] * len(results) + [["readonly"]] * len(arrays)
+    halves = [position for position, result in enumerate(results) if result.dtype.type is np.float16]
     with np.nditer(
         [*results, *arrays],
         ["buffered", "external_loop", "zerosize_ok"],
@@ -32,8 +37,18 @@ def elementwise(dtype: ComputeType, results: Sequence[np.ndarray], arrays: Seque
         [dtype] * len(access),
         casting="unsafe",
         buffersize=CHUNK,
-    ) as pieces:
-        yield from pieces
+    ) as iterator:
+        for pieces in iterator:
+            yield pieces
+            for position in halves:
+                _round_subnormal_halves(pieces[position])
+
+
+def _round_subnormal_halves(values: np.ndarray) -> None:
+    """NumPy's cast to float16 signals each inexact subnormal, which takes 40 times as long as the cast."""
+    subnormal = np.abs(values) < 2.0**-14
+    if np.count_nonzero(subnormal) * 64 > values.size:
+        np.copyto(values, np.rint(values * 2.0**24) * 2.0**-24, where=subnormal)
 
 
 def cuts(shape: Sequence[int], costs: Sequence[float], size: int) -> list[list[slice]]:
@@ -41,8 +56,14 @@ def cuts(shape: Sequence[int], costs: Sequence[float], size: int) -> list[list[s
 
     The axis with the largest extent times cost is halved first.
     """
+    return _cuts(shape, costs, lambda steps: math.prod(steps) <= size)
+
+
+def _cuts(
+    shape: Sequence[int], costs: Sequence[float], fits: Callable[[list[int]], bool]
+) -> list[list[slice]]:
     steps = [max(extent, 1) for extent in shape]
-    while math.prod(steps) > max(size, 1):
+    while not fits(steps) and math.prod(steps) > 1:
         axis = max(range(len(steps)), key=lambda axis: (steps[axis] > 1, steps[axis] * costs[axis]))
         steps[axis] = (steps[axis] + 1) // 2
     return [
@@ -59,24 +80,32 @@ def absolute_difference(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def sum_terms(
     dtype: ComputeType, out: np.ndarray, term: Callable[..., np.ndarray], *arrays: np.ndarray
 ) -> None:
-    """Sum `term(*arrays)` over the axes along which `out` broadcasts. All have the same rank."""
+    """Sum `term(*arrays)` over the axes along which `out` broadcasts.
+
+    All have the same rank, and `out` may be one of the arrays.
+    """
     shape = np.broadcast(out, *arrays).shape
-    if shape[-1] < _SHORT_ROW:
-        longest = shape.index(max(shape))
-        out, arrays = out.swapaxes(longest, -1), tuple(array.swapaxes(longest, -1) for array in arrays)
-        shape = np.broadcast(out, *arrays).shape
-    summed = tuple(axis for axis, extent in enumerate(shape) if out.shape[axis] != extent)
+    if math.prod(shape) <= _FEW_TERMS:
+        out[...] = _summed(term(*(np.asarray(array, dtype) for array in arrays)), out.shape)
+        return
+    row = _row_axis(shape, out, *arrays)
+    order = (*range(row), *range(row + 1, len(shape)), row)
+    out, *operands = (array.transpose(order) for array in (out, *arrays))
+    shape = tuple(shape[axis] for axis in order)
     # Long rows, and enough of every other axis that each piece of an array is used many times.
-    slices = cuts(shape, [256] * (len(shape) - 1) + [1], _TERMS)
+    costs = [256] * (len(shape) - 1) + [1]
 
-    def piece(array: np.ndarray, block: Sequence[slice]) -> np.ndarray:
-        return array[tuple(slice(None) if n == 1 else s for n, s in zip(array.shape, block, strict=True))]
+    def fits(steps: list[int]) -> bool:
+        return all(math.prod(map(min, steps, array.shape)) <= _STAGED for array in (out, *operands))
 
-    for kept in itertools.product(*([slice(None)] if i in summed else s for i, s in enumerate(slices))):
+    slices = _cuts(shape, costs, fits)  # large blocks, each arranged once for all the small ones in it
+    for kept in itertools.product(
+        *(s if n > 1 else [slice(None)] for s, n in zip(slices, out.shape, strict=True))
+    ):
         total = np.zeros(out[kept].shape, dtype)
-        for block in itertools.product(*(s if i in summed else [kept[i]] for i, s in enumerate(slices))):
-            terms = term(*(np.ascontiguousarray(piece(array, block), dtype) for array in arrays))
-            total += terms if terms.shape == total.shape else terms.sum(summed, keepdims=True)
+        within = [[k] if n > 1 else s for s, k, n in zip(slices, kept, out.shape, strict=True)]
+        for pieces in zip(*(_pieces(array, within) for array in operands), strict=True):
+            _add_terms(total, term, [np.ascontiguousarray(piece, dtype) for piece in pieces], costs)
         out[kept] = total
 
 
@@ -85,3 +114,42 @@ def row_distances(out: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
     exact = a.itemsize == b.itemsize == 1 and a.shape[-1] <= _EXACT_BYTES
     dtype = np.float32 if exact else compute_type(out, a, b)
     sum_terms(dtype, out[..., None], absolute_difference, a[..., :, None, :], b[..., None, :, :])
+
+
+def _row_axis(shape: Sequence[int], *arrays: np.ndarray) -> int:
+    """The axis for NumPy's inner loops: a long one, along which most of the data already lies."""
+
+    def cost(axis: int) -> float:
+        across = (a for a in arrays if a.shape[axis] > 1 and abs(a.strides[axis]) > a.itemsize)
+        return _ROW_START * math.prod(shape) / shape[axis] + sum(array.size for array in across)
+
+    return min(range(len(shape)), key=cost)
+
+
+def _pieces(array: np.ndarray, slices: Sequence[Sequence[slice]]) -> Iterator[np.ndarray]:
+    """The part of a broadcast array in each block."""
+    own = (s if n > 1 else [slice(None)] * len(s) for s, n in zip(slices, array.shape, strict=True))
+    return map(array.__getitem__, itertools.product(*own))
+
+
+def _add_terms(
+    total: np.ndarray, term: Callable[..., np.ndarray], arrays: Sequence[np.ndarray], costs: Sequence[float]
+) -> None:
+    slices = cuts(np.broadcast(total, *arrays).shape, costs, _TERMS)
+    with np.errstate():  # restores the buffer's size
+        if slices[-1][0].stop >= _LONG_ROW:
+            np.setbufsize(_LONG_ROW)
+        for part, *pieces in zip(*(_pieces(array, slices) for array in (total, *arrays)), strict=True):
+            # Held until the next are made, or malloc would hand their pages back and fault them in again.
+            terms = term(*pieces)
+            part += _summed(terms, part.shape)
+
+
+def _summed(terms: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    if terms.shape == shape:
+        return terms
+    summed = tuple(axis for axis, extent in enumerate(shape) if terms.shape[axis] != extent)
+    if terms.shape[-1] > _PAIRWISE_ROW and shape[-1] == 1:
+        return terms.sum(summed, keepdims=True)
+    axes = range(terms.ndim)  # einsum is several times as fast as sum on short rows
+    return np.einsum(terms, axes, [axis for axis in axes if axis not in summed]).reshape(shape)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cupyops
-from cupyops._ops.chunks import cuts
+from cupyops._ops.chunks import cuts, elementwise
 from tests.oracles import EXAMPLES, assert_right, channels_last, example, normal, place
 
 
@@ -15,10 +15,21 @@ from tests.oracles import EXAMPLES, assert_right, channels_last, example, normal
 def tiny_pieces(request, monkeypatch):
     for name in ("chunks.CHUNK", "chunks._TERMS", "lrn.reference.CHUNK", "adder.reference._UNFOLDED"):
         monkeypatch.setattr(f"cupyops._ops.{name}", request.param)
+    monkeypatch.setattr("cupyops._ops.chunks._STAGED", 2 * request.param)
+    monkeypatch.setattr("cupyops._ops.chunks._FEW_TERMS", 0)
 
 
 def check(function, *args, **kwargs):
     assert_right(function(*args, **kwargs), function, *args, **kwargs)
+
+
+def check_adder(x_shape, weight_shape, **geometry):
+    x, weight = normal(x_shape), normal(weight_shape, seed=1)
+    name = f"adder_conv{weight.ndim - 2}d"
+    g = normal(getattr(cupyops, name)(x, weight, **geometry).shape, seed=2)
+    check(getattr(cupyops, name), x, weight, **geometry)
+    for gradient in ("input", "weight"):
+        check(getattr(cupyops, f"{name}_grad_{gradient}"), g, x, weight, **geometry)
 
 
 @pytest.mark.parametrize("shape", [(), (0, 3), (1000,), (7, 1, 13, 5)], ids=str)
@@ -45,12 +56,7 @@ def test_lrn_windows_cross_the_cuts(tiny_pieces, size, layout):
 
 
 def test_adder_taps_cross_the_cuts(tiny_pieces):
-    x, weight = normal((2, 4, 7, 6)), normal((6, 2, 3, 2), seed=1)
-    geometry = {"stride": (2, 3), "padding": (3, 1), "dilation": (2, 1), "groups": 2}
-    g = normal(cupyops.adder_conv2d(x, weight, **geometry).shape, seed=2)
-    check(cupyops.adder_conv2d, x, weight, **geometry)
-    check(cupyops.adder_conv2d_grad_input, g, x, weight, **geometry)
-    check(cupyops.adder_conv2d_grad_weight, g, x, weight, **geometry)
+    check_adder((2, 4, 7, 6), (6, 2, 3, 2), stride=(2, 3), padding=(3, 1), dilation=(2, 1), groups=2)
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
@@ -58,3 +64,55 @@ def test_adder_taps_cross_the_cuts(tiny_pieces):
 def test_either_byte_order(name, dtype):
     swapped = place(lambda array: array.astype(array.dtype.newbyteorder()), example(name, dtype))
     check(getattr(cupyops, name), **swapped)
+
+
+@pytest.mark.parametrize(
+    ("x", "weight", "geometry"),
+    [
+        ((2, 2, 300), (3, 2, 295), {}),
+        ((2, 2, 90), (2, 1, 40), {"stride": 7, "dilation": 2, "padding": 11, "groups": 2}),
+        ((1, 2, 9, 8), (2, 2, 8, 7), {"padding": 1}),
+        ((2, 1, 20, 9), (2, 1, 18, 2), {"stride": (2, 1), "dilation": (1, 3), "padding": (2, 4)}),
+        ((2, 1, 9, 20), (2, 1, 2, 9), {"stride": (1, 3), "dilation": 2}),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("unfolded", [70, 2**19])
+def test_adders_with_more_taps_than_outputs(monkeypatch, x, weight, geometry, unfolded):
+    monkeypatch.setattr("cupyops._ops.adder.reference._UNFOLDED", unfolded)
+    check_adder(x, weight, **geometry)
+
+
+@pytest.mark.parametrize("worth_skipping", [0, 2**15])
+def test_adder_taps_that_straddle_the_image(monkeypatch, worth_skipping):
+    monkeypatch.setattr("cupyops._ops.adder.reference._WORTH_SKIPPING", worth_skipping)
+    for pixels, stride, dilation, padding in itertools.product((1, 3), (1, 2, 11), (1, 4, 9), (13, 16, 40)):
+        check_adder((2, 1, pixels), (2, 1, 3), stride=stride, dilation=dilation, padding=padding)
+
+
+@pytest.mark.parametrize("long_axis", range(4))
+@pytest.mark.parametrize("extent", [700, 5000])
+def test_distances_with_any_axis_longest(monkeypatch, long_axis, extent):
+    monkeypatch.setattr("cupyops._ops.chunks._STAGED", 2**15)
+    batch, p, r, features = (extent if axis == long_axis else 2 + axis % 2 for axis in range(4))
+    a, b = normal((batch, p, features)), normal((batch, r, features), seed=1)
+    buffer = np.getbufsize()
+    check(cupyops.l1_cdist, a, b)
+    check(cupyops.l1_cdist_grad, normal((batch, p, r), seed=2), a, b)
+    assert np.getbufsize() == buffer
+
+
+def test_a_long_sum_of_equal_terms_does_not_drift():
+    distance = cupyops.l1_cdist(np.full((1, 10**6), 0.1), np.zeros((1, 10**6)))
+    assert abs(distance.item() / 1e5 - 1) < 1e-14
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_subnormal_halves_round_as_a_cast_does(dtype):
+    ties = np.arange(-2100, 2100, dtype=dtype) * 2.0**-25
+    others = np.array([-0.0, -1e-30, 0.3, np.inf, np.nan], dtype)
+    values = np.concatenate([ties, np.nextafter(ties, 1), np.nextafter(ties, -1), others])
+    out = np.empty_like(values, np.float16)
+    for result, piece in elementwise(dtype, [out], [values]):
+        result[...] = piece
+    assert out.tobytes() == values.astype(np.float16).tobytes()

@@ -4,6 +4,7 @@ Terms have the axes (group, filter, tap, position). A tap runs over a group's ch
 position over the batch and the output's pixels.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -18,6 +19,13 @@ from cupyops._ops.adder.settings import AdderSettings, FusedSettings
 from cupyops._ops.chunks import ComputeType, absolute_difference, compute_type, cuts, sum_terms
 
 _UNFOLDED = 2**19  # elements in a block of patches
+_WORTH_SKIPPING = 2**15  # fewer terms take less time than starting another block
+_PAIRED = {
+    1: (0, 1, 3, 2, 4),
+    2: (0, 1, 4, 2, 5, 3, 6),
+}  # group, channel, batch, then tap and output by turns
+
+Index = tuple[Any, ...]
 
 
 def forward(out: np.ndarray, x: np.ndarray, weight: np.ndarray, bias: Any, settings: AdderSettings) -> None:
@@ -71,12 +79,12 @@ def grad_input(
 ) -> None:
     """sum grad_output * clip(w - x, -1, 1)"""
     layer = _Layer(compute_type(out, grad_output, x, weight), x, weight, settings)
-    total = np.zeros_like(out, layer.dtype)
+    total = out if out.dtype == layer.dtype else np.empty_like(out, layer.dtype)
+    total[...] = 0
     for block in layer.blocks_on_pixels():
         patches = block.patches()
-        by_patch = np.empty_like(patches)
-        sum_terms(layer.dtype, by_patch, _pull, block.gradients(grad_output), patches, block.filters())
-        for pixels, taps in block.overlaps(total, by_patch):
+        sum_terms(layer.dtype, patches, _pull, block.gradients(grad_output), patches, block.filters())
+        for pixels, taps in block.overlaps(total, patches):
             pixels += taps
     out[...] = total
 
@@ -137,7 +145,8 @@ class _Layer:
 
     def blocks_on_pixels(self) -> Iterator["_Block"]:
         """Leaves out the outputs that read only padding, which can outnumber the rest by any factor."""
-        for outputs in itertools.product(*map(_runs_on_pixels, self.windows)):
+        terms = math.prod((*self.batch, *self.outputs, self.weight.size))
+        for outputs in itertools.product(*(_runs_on_pixels(window, terms) for window in self.windows)):
             yield from self.blocks(outputs)
 
     def blocks(self, outputs: Sequence[slice]) -> Iterator["_Block"]:
@@ -186,29 +195,53 @@ class _Block:
         return patches.reshape(self.shape[0], 1, math.prod(self.shape[1 : 1 + len(self.taps)]), -1)
 
     def overlaps(self, image: np.ndarray, patches: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each tap of the kernel, matching views of the pixels that it reads and of the patches."""
-        (channels, *kernel), (batch, *outputs) = self.taps, self.positions
-        image, patches = self.layer.grouped(image)[self.groups, channels, batch], patches.reshape(self.shape)
-        for reads in itertools.product(*map(_reads, self.layer.windows, kernel, outputs)):
-            tap, readers, pixels = zip(*reads, strict=True)
-            yield image[..., *pixels], patches[:, :, *tap, :, *readers]
+        """Matching views of the image and of the patches. No view of the image holds a pixel twice."""
+        image = self.layer.grouped(image)[self.groups, self.taps[0], self.positions[0]]
+        patches = patches.reshape(self.shape).transpose(_PAIRED[len(self.layer.windows)])
+        for pixels, taps in self.lines:
+            yield image[pixels], patches[taps]
+
+    @functools.cached_property
+    def lines(self) -> list[tuple[Index, Index]]:
+        lines: list[tuple[Index, Index]] = [((...,), (...,))]
+        for axis in map(_lines, self.layer.windows, self.taps[1:], self.positions[1:]):
+            lines = [((*pixels, p), (*taps, t, o)) for p, t, o in axis for pixels, taps in lines]
+        return lines
 
 
-def _reads(window: Window, taps: slice, outputs: slice) -> Iterator[tuple[int, slice, slice]]:
-    """Along one axis of a block: a tap, the outputs for which it is not on padding, and their pixels."""
-    for tap in range(taps.stop - taps.start):
-        origin = outputs.start * window.stride - window.padding + (taps.start + tap) * window.dilation
-        first = max(0, -(origin // window.stride))
-        stop = min(outputs.stop - outputs.start, (window.pixels - 1 - origin) // window.stride + 1)
-        if first < stop:
-            pixels = slice(origin + first * window.stride, origin + stop * window.stride, window.stride)
-            yield tap, slice(first, stop), pixels
+def _lines(window: Window, taps: slice, outputs: slice) -> Iterator[Index]:
+    """Along one axis of a block, off the padding: pixels, and the taps and outputs that read them.
+
+    A line is one tap with many outputs, or one output with many taps, whichever makes fewer lines.
+    """
+    origin = outputs.start * window.stride + taps.start * window.dilation - window.padding
+    by_tap, by_output = (
+        (taps.stop - taps.start, window.dilation),
+        (outputs.stop - outputs.start, window.stride),
+    )
+    (count, gap), (length, step) = sorted((by_tap, by_output))
+    for line in range(count):
+        start = origin + line * gap
+        run = _within(window.pixels, start, step, length)
+        if run.start < run.stop:
+            pixels = slice(start + run.start * step, start + run.stop * step, step)
+            yield (pixels, line, run) if by_tap <= by_output else (pixels, run, line)
 
 
-def _runs_on_pixels(window: Window) -> list[slice]:
-    """Along one axis: the runs of outputs that read at least one pixel."""
-    runs: list[slice] = []
-    for _, readers, _ in _reads(window, slice(0, window.taps), slice(0, window.outputs)):
-        joins = runs and readers.stop >= runs[-1].start  # a later tap is read by earlier outputs
-        runs.append(slice(readers.start, runs.pop().stop) if joins else readers)
-    return runs
+def _within(pixels: int, start: int, step: int, count: int) -> slice:
+    """The `i` below `count` for which 0 <= start + i * step < pixels."""
+    return slice(max(0, -(start // step)), min(count, (pixels - 1 - start) // step + 1))
+
+
+def _runs_on_pixels(window: Window, terms: int) -> list[slice]:
+    """Along one axis of a layer of so many terms: runs that hold every output that reads a pixel."""
+    pixels, outputs, taps, stride, dilation, padding = window
+    between_taps = (dilation - pixels) // stride  # outputs that read only padding
+    if between_taps * terms <= _WORTH_SKIPPING * outputs:
+        reach = (taps - 1) * dilation
+        runs = [_within(pixels + reach, reach - padding, stride, outputs)]
+    else:
+        reach = (outputs - 1) * stride
+        reading = range(taps)[_within(pixels + reach, reach - padding, dilation, taps)]
+        runs = [_within(pixels, tap * dilation - padding, stride, outputs) for tap in reading]
+    return [run for run in runs if run.start < run.stop]
