@@ -1,5 +1,6 @@
 """NumPy work in pieces that fit the cache, which also bounds the memory of every temporary."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -16,6 +17,7 @@ _STAGED = 2**18  # elements of one array that are converted and transposed at a 
 _ROW_START = 12  # starting one of NumPy's inner loops takes as long as transposing this many elements
 _LONG_ROW = 192  # from here, a row is quicker read in place than joined to others in NumPy's buffer
 _PAIRWISE_ROW = 2**12  # a longer row needs the accuracy of a pairwise sum
+_FEW_FEATURES = 48  # too few for an inner loop
 _EXACT_BYTES = 2**15  # the differences of this many add up exactly in float32
 
 
@@ -109,13 +111,6 @@ def sum_terms(
         out[kept] = total
 
 
-def row_distances(out: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
-    """Between the rows of two stacks of matrices that have the rank of `out`."""
-    exact = a.itemsize == b.itemsize == 1 and a.shape[-1] <= _EXACT_BYTES
-    dtype = np.float32 if exact else compute_type(out, a, b)
-    sum_terms(dtype, out[..., None], absolute_difference, a[..., :, None, :], b[..., None, :, :])
-
-
 def _row_axis(shape: Sequence[int], *arrays: np.ndarray) -> int:
     """The axis for NumPy's inner loops: a long one, along which most of the data already lies."""
 
@@ -136,13 +131,19 @@ def _add_terms(
     total: np.ndarray, term: Callable[..., np.ndarray], arrays: Sequence[np.ndarray], costs: Sequence[float]
 ) -> None:
     slices = cuts(np.broadcast(total, *arrays).shape, costs, _TERMS)
-    with np.errstate():  # restores the buffer's size
-        if slices[-1][0].stop >= _LONG_ROW:
-            np.setbufsize(_LONG_ROW)
+    with _inner_loops(slices[-1][0].stop):
         for part, *pieces in zip(*(_pieces(array, slices) for array in (total, *arrays)), strict=True):
             # Held until the next are made, or malloc would hand their pages back and fault them in again.
             terms = term(*pieces)
             part += _summed(terms, part.shape)
+
+
+@contextlib.contextmanager
+def _inner_loops(length: int) -> Iterator[None]:
+    with np.errstate():  # restores the buffer's size
+        if length >= _LONG_ROW:
+            np.setbufsize(_LONG_ROW)
+        yield
 
 
 def _summed(terms: np.ndarray, shape: Sequence[int]) -> np.ndarray:
@@ -153,3 +154,41 @@ def _summed(terms: np.ndarray, shape: Sequence[int]) -> np.ndarray:
         return terms.sum(summed, keepdims=True)
     axes = range(terms.ndim)  # einsum is several times as fast as sum on short rows
     return np.einsum(terms, axes, [axis for axis in axes if axis not in summed]).reshape(shape)
+
+
+def row_distances(out: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
+    """Between the rows of two stacks of matrices that have the rank of `out`."""
+    exact = a.itemsize == b.itemsize == 1 and a.shape[-1] <= _EXACT_BYTES
+    dtype = np.float32 if exact else compute_type(out, a, b)
+    if out.ndim > 2 or not a.size:
+        sum_terms(dtype, out[..., None], absolute_difference, a[..., :, None, :], b[..., None, :, :])
+    elif len(a) > len(b):
+        _matrix_distances(dtype, out.T, b, a)
+    else:
+        _matrix_distances(dtype, out, a, b)
+
+
+def _matrix_distances(dtype: ComputeType, out: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
+    """The order of each sum depends on its length alone, so equal rows tie however a search cuts its data."""
+    features = a.shape[1]
+    across = features < _FEW_FEATURES  # the inner loops run across the rows of b
+    step = min(features, _PAIRWISE_ROW)
+    rows, columns = cuts(out.shape, (64 if across else 1, 1), _TERMS // step)
+    with _inner_loops(columns[0].stop if across else step):
+        for i, j in itertools.product(rows, columns):
+            total: Any = 0
+            for first in range(0, features, step):
+                x, y = a[i, None, first : first + step], b[None, j, first : first + step]
+                if across:
+                    x, y = x.transpose(2, 0, 1), y.transpose(2, 0, 1)
+                terms = absolute_difference(np.ascontiguousarray(x, dtype), np.ascontiguousarray(y, dtype))
+                total += _folded(terms) if across else np.einsum("ijk->ij", terms)
+            out[i, j] = total
+
+
+def _folded(terms: np.ndarray) -> np.ndarray:
+    """The sum along axis 0, by halves and in place."""
+    while (count := len(terms)) > 1:
+        terms[: count // 2] += terms[-(count // 2) :]
+        terms = terms[: (count + 1) // 2]
+    return terms[0]

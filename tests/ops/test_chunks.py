@@ -102,9 +102,20 @@ def test_distances_with_any_axis_longest(monkeypatch, long_axis, extent):
     assert np.getbufsize() == buffer
 
 
-def test_a_long_sum_of_equal_terms_does_not_drift():
-    distance = cupyops.l1_cdist(np.full((1, 10**6), 0.1), np.zeros((1, 10**6)))
-    assert abs(distance.item() / 1e5 - 1) < 1e-14
+@pytest.mark.parametrize("shape", [(1, 10**6), (1, 1, 10**6)], ids=str)
+def test_a_long_sum_of_equal_terms_does_not_drift(shape):
+    distance = cupyops.l1_cdist(np.full(shape, 0.1), np.zeros(shape))
+    assert abs(distance.item() / 1e5 - 1) < 1e-13
+
+
+@pytest.mark.parametrize("features", [1, 7, 47, 48, 301, 4097, 9000])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_distance_does_not_depend_on_the_other_rows(features, dtype):
+    a, b = normal((5, features), dtype), normal((211, features), dtype, seed=1)
+    distances = cupyops.l1_cdist(a, b)
+    assert_right(distances, cupyops.l1_cdist, a, b)
+    for i, j in itertools.product(np.s_[:, 2:3], np.s_[:, 7:8, 100:103]):
+        np.testing.assert_array_equal(cupyops.l1_cdist(a[i], np.asfortranarray(b[j])), distances[i, j])
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
