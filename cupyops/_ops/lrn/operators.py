@@ -43,14 +43,7 @@ def _second_gradient(
         return h * constant, xp.zeros_like(x)
 
     def window(values: Any, before: int, after: int) -> Any:
-        values = total = xp.swapaxes(values, 0, axis)
-        for shift in range(1, min(max(before, after) + 1, values.shape[0])):
-            zeros = xp.zeros_like(values[:shift])
-            if shift <= before:
-                total = total + xp.concatenate([zeros, values[:-shift]])
-            if shift <= after:
-                total = total + xp.concatenate([values[shift:], zeros])
-        return xp.swapaxes(total, 0, axis)
+        return xp.swapaxes(reference.window_sums(xp, xp.swapaxes(values, 0, axis), before, after), 0, axis)
 
     base = k + factor * window(x * x, before, after)
     scale = base**-beta

@@ -14,7 +14,7 @@ def lrn(out: np.ndarray, x: np.ndarray, settings: LrnSettings) -> None:
     before, after, factor, beta, k, _ = settings
 
     def formula(x: np.ndarray) -> np.ndarray:
-        return x * _scale(k + _window_sums(factor * x * x, before, after), beta)
+        return x * _scale(k + window_sums(np, factor * x * x, before, after), beta)
 
     _apply(formula, settings, max(before, after), out, x)
 
@@ -28,10 +28,10 @@ def lrn_grad(
     before, after, factor, beta, k, _ = settings
 
     def formula(g: np.ndarray, x: np.ndarray) -> np.ndarray:
-        base = k + _window_sums(factor * x * x, before, after)
+        base = k + window_sums(np, factor * x * x, before, after)
         direct = g * _scale(base, beta)
         # A channel lies in the windows of those in its mirrored window.
-        return direct - 2 * factor * beta * _window_sums(direct * (x / base), after, before) * x
+        return direct - 2 * factor * beta * window_sums(np, direct * (x / base), after, before) * x
 
     _apply(formula, settings, before + after, out, grad_output, x)
 
@@ -43,19 +43,22 @@ def _scale(base: np.ndarray, beta: float) -> np.ndarray:
     return base**-beta
 
 
-def _window_sums(values: np.ndarray, before: int, after: int) -> np.ndarray:
-    """Each window is a sum of runs of 1, 2, 4, ... channels, so nothing is ever subtracted."""
-    channels = len(values)
-    before, after = min(before, channels - 1), min(after, channels - 1)
+def window_sums(xp: Any, values: Any, before: int, after: int) -> Any:
+    """Along axis 0, with NumPy, PyTorch or JAX as `xp`.
+
+    Each window is a sum of runs of 1, 2, 4, ... channels, so nothing is ever subtracted.
+    """
+    channels = values.shape[0]
+    before, after = (int(min(side, max(channels - 1, 0))) for side in (before, after))
     size = before + 1 + after
-    runs = np.zeros((channels + size - 1, *values.shape[1:]), values.dtype)
-    runs[before : before + channels] = values
-    total: Any = 0
+    zeros = xp.zeros_like(values[: max(before, after)])
+    runs, total = xp.concatenate([zeros[:before], values, zeros[:after]]), None
     for length in (2**bit for bit in range(size.bit_length())):
         if length > 1:
             runs = runs[: -length // 2] + runs[length // 2 :]
         if size & length:
-            total += runs[size % length :][:channels]
+            part = runs[size % length :][:channels]
+            total = part if total is None else total + part
     return total
 
 
