@@ -55,11 +55,32 @@ class Exporter(Framework, Protocol):
     def array(self, value: Any, dtype: str | None = None) -> Any:
         """An array or a number as an array, by default of the compute type. A bare number may lose digits."""
 
+    def permute(self, array: Any, *axes: int) -> Any:
+        """A copy. To follow a view's strides, the tracer would fix a batch size that it saw as 1."""
+
     def l1_sums(self, a: Any, b: Any) -> Any:
         """`sum(abs(a[i] - b[i]) for i in range(len(a)))` as a loop, which holds one term at a time."""
 
     def lrn(self, images: Any, size: int, alpha: float, beta: float, bias: float) -> Any:
         """ONNX's own."""
+
+
+class Ranks(Framework, Protocol):
+    """The processes over which a batch is split. Scalars and None pass through `part` and `whole`."""
+
+    def part(self, array: Any) -> Any:
+        """This rank's rows of the first axis."""
+
+    def whole(self, array: Any) -> Any: ...
+
+    def reduce(self, array: Any, reduction: str) -> Any:
+        """The "sum" or "max" of all ranks' arrays."""
+
+
+class Part(NamedTuple):
+    """A result of which each rank has its own rows."""
+
+    rows: Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +116,9 @@ class Operator:
     # (framework, *tangents, *arrays, settings) -> a tangent for each result, which the framework casts.
     # None stands for zeros, and some array has a tangent. No rule: forward mode raises.
     tangent: Callable[..., tuple[Any, ...]] | None = None
+    # (ranks, *arrays, settings) -> each result, whole or a `Part`, which the framework casts.
+    # No rule, or None from it: every rank gathers the arrays and computes it all.
+    sharded: Callable[..., tuple[Any, ...] | None] | None = None
 
     def __post_init__(self) -> None:
         OPERATORS[self.name] = self

@@ -40,6 +40,8 @@ def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any
     for name, array in zip((*operator.arrays, "out"), (*arrays, out), strict=True):
         if isinstance(array, torch.fx.Proxy):
             return fx.record(array, operator, arrays, settings, out)
+        if hasattr(array, "device_mesh"):
+            import cupyops._bridges.torch.sharded  # noqa: F401  (registers the rules)
         if isinstance(array, Tensor) and (array.is_nested or array.layout != torch.strided):
             kind = "nested" if array.is_nested else f"of layout {array.layout}"
             raise TypeError(f"{name} must be a dense tensor, not one that is {kind}")
@@ -53,11 +55,11 @@ def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any
     if all(tensor is None for tensor in tensors):  # the dispatcher needs a tensor; scalars alone are float64
         tensors[0], scalars[0] = out.new_full((), scalars[0], dtype=torch.float64), None
     result = op(*tensors, *scalars, *settings)
-    check_out(_describe(out), _describe(result))
+    check_out(describe(out), describe(result))
     if not torch.compiler.is_compiling():  # symbolic strides cannot be sorted; copy_ has a check of its own
-        check_no_overlap(_describe(out))
+        check_no_overlap(describe(out))
         if private.is_plain(out) and out.numel():
-            check_storage("out", out, _describe(out).span[1])
+            check_storage("out", out, describe(out).span[1])
     return out.copy_(result)
 
 
@@ -65,13 +67,13 @@ def _op(operator: Operator) -> Any:
     return getattr(torch.ops.cupyops, operator.name).default
 
 
-def _unpack(operator: Operator, arguments: Sequence[Any]) -> tuple[list[Any], Settings]:
+def unpack(operator: Operator, arguments: Sequence[Any]) -> tuple[list[Any], Settings]:
     count = len(operator.arrays)
     values = (tuple(value) if isinstance(value, list) else value for value in arguments[2 * count :])
     return join(arguments[:count], arguments[count : 2 * count]), operator.settings(*values)
 
 
-def _describe(array: Any, batch_axes: int = 0) -> Any:
+def describe(array: Any, batch_axes: int = 0) -> Any:
     if not isinstance(array, Tensor):
         return array
     return Array(tuple(array.shape[batch_axes:]), array.stride()[batch_axes:], dtype_name(array.dtype))
@@ -81,16 +83,16 @@ def _devices(arrays: Sequence[Any]) -> list[Any]:
     return [array.device if isinstance(array, Tensor) else None for array in arrays]
 
 
-def _pack(results: Sequence[Tensor]) -> Any:
+def pack(results: Sequence[Tensor]) -> Any:
     return results[0] if len(results) == 1 else tuple(results)
 
 
 def _kernel(operator: Operator, *arguments: Any) -> Any:
-    return run(operator, *_unpack(operator, arguments))
+    return run(operator, *unpack(operator, arguments))
 
 
 def _exported(operator: Operator, *arguments: Any) -> Any:
-    return onnx.call(operator, *_unpack(operator, arguments))
+    return onnx.call(operator, *unpack(operator, arguments))
 
 
 @cache
@@ -106,10 +108,10 @@ def _fake(operator: Operator, *arguments: Any) -> Any:
     if _fingerprint() not in torch.compiler.config.cache_key_tag:
         torch.compiler.config.cache_key_tag += _fingerprint()
 
-    arrays, settings = _unpack(operator, arguments)
+    arrays, settings = unpack(operator, arguments)
     device = common_device(operator, _devices(arrays))
-    layouts = operator.resolve([_describe(array) for array in arrays], settings)
-    return _pack(
+    layouts = operator.resolve([describe(array) for array in arrays], settings)
+    return pack(
         [
             torch.empty_strided(r.shape, r.strides, dtype=getattr(torch, r.dtype), device=device)
             for r in layouts
@@ -136,9 +138,9 @@ def _autograd(operator: Operator, keys: Any, *arguments: Any) -> Any:
         if not (grad and any(tensor.requires_grad for tensor in tensors)):
             return below_in_callers_modes() if dual else below()
         if not private.transforms_active():
-            return record(lambda *_: below(), operator, *_unpack(operator, arguments))
+            return record(lambda *_: below(), operator, *unpack(operator, arguments))
         with private.enable_single_level_autograd_function():
-            return record(below_in_callers_modes, operator, *_unpack(operator, arguments), OneLevel)
+            return record(below_in_callers_modes, operator, *unpack(operator, arguments), OneLevel)
 
     tensors = [tensor for tensor in arguments[: len(operator.arrays)] if tensor is not None]
     dual = any_tangent(tensors)
@@ -146,14 +148,14 @@ def _autograd(operator: Operator, keys: Any, *arguments: Any) -> Any:
         return recorded()
     with private.set_forward_grad_enabled(False):  # the backward pass still finds the arrays' tangents
         results = recorded()
-    return _pack(with_tangents(operator, *_unpack(operator, arguments), results))
+    return pack(with_tangents(operator, *unpack(operator, arguments), results))
 
 
 def _vmap(operator: Operator, info: Any, axes: Sequence[int | None], *arguments: Any) -> tuple[Any, int]:
-    arrays, settings = _unpack(operator, arguments)
+    arrays, settings = unpack(operator, arguments)
     mapped = [axis is not None for axis in axes[: len(arrays)]]
     arrays = [a if axis is None else a.movedim(axis, 0) for a, axis in zip(arrays, axes, strict=False)]
-    layouts = operator.resolve([_describe(*pair) for pair in zip(arrays, mapped, strict=True)], settings)
+    layouts = operator.resolve([describe(*pair) for pair in zip(arrays, mapped, strict=True)], settings)
     results = operator.batch(TORCH, mapped, arrays, settings, layouts)
     if results is None and info.batch_size == 0:
         first = arrays[mapped.index(True)]
@@ -162,13 +164,13 @@ def _vmap(operator: Operator, info: Any, axes: Sequence[int | None], *arguments:
         columns = [a.unbind() if m else [a] * info.batch_size for a, m in zip(arrays, mapped, strict=True)]
         items = [operator.each(call(operator, item, settings)) for item in zip(*columns, strict=True)]
         results = [torch.stack(column) for column in zip(*items, strict=True)]
-    return _pack(results), 0
+    return pack(results), 0
 
 
 def _flops(operator: Any, *arguments: Any, out_val: Any) -> int:
     """Two for each term, as a convolution's multiply-add counts."""
-    arrays, settings = _unpack(operator, arguments)
-    return 2 * operator.terms(*map(_describe, arrays), settings)
+    arrays, settings = unpack(operator, arguments)
+    return 2 * operator.terms(*map(describe, arrays), settings)
 
 
 def _schema(settings: Any) -> list[str]:

@@ -62,6 +62,9 @@ class _Exporter(Torch):
     def cast(self, array: Tensor, dtype: str) -> Tensor:
         return array if self.dtype(array) == dtype else super().cast(array, dtype)
 
+    def permute(self, array: Tensor, *axes: int) -> Tensor:
+        return array.permute(axes).clone(memory_format=torch.contiguous_format)
+
     def l1_sums(self, a: Tensor, b: Tensor) -> Tensor:
         zeros = a.new_zeros(a.shape[1:]) + b.new_zeros(b.shape[1:])
         if torch.jit.is_tracing():

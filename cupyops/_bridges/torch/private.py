@@ -91,6 +91,11 @@ def untraced() -> Iterator[None]:
         _set_tracing_state(state)
 
 
+def arrived(tensor: Any) -> Tensor:
+    """The plain tensor behind the result of a collective."""
+    return tensor.wait() if hasattr(tensor, "wait") else tensor
+
+
 def is_flattened(parameter: Tensor) -> bool:
     """Whether it is FullyShardedDataParallel's flat parameter, or a piece of one."""
     return getattr(parameter, "_fsdp_flattened", False)

@@ -46,7 +46,7 @@ def _distances(exporter: Exporter, x: Any, weight: Any, settings: AdderSettings)
     if any(totals):
         x = xp.nn.functional.pad(x, [n for total in totals[::-1] for n in (total // 2, total - total // 2)])
 
-    patches, outputs = x.permute(*range(1, rank + 2), 0), []
+    patches, outputs = exporter.permute(x, *range(1, rank + 2), 0), []
     for axis, (reach, stride, dilation) in enumerate(
         zip(reaches, settings.stride, settings.dilation, strict=True)
     ):
@@ -58,14 +58,14 @@ def _distances(exporter: Exporter, x: Any, weight: Any, settings: AdderSettings)
     batch, terms = x.shape[0], channels * math.prod(kernel)
     pairs = [size for pair in zip(kernel, outputs, strict=True) for size in pair]
     tap_axes, output_axes = range(2, 2 + 2 * rank, 2), range(3, 2 + 2 * rank, 2)
-    patches = patches.reshape(groups, channels, *pairs, batch).permute(
-        1, *tap_axes, 0, *output_axes, 2 + 2 * rank
+    patches = exporter.permute(
+        patches.reshape(groups, channels, *pairs, batch), 1, *tap_axes, 0, *output_axes, 2 + 2 * rank
     )
     sums = exporter.l1_sums(
         patches.reshape(terms, groups, 1, math.prod(outputs) * batch),
         weight.reshape(groups, filters // groups, terms, 1).permute(2, 0, 1, 3),
     )
-    return sums.reshape(filters, *outputs, batch).permute(rank + 1, *range(rank + 1))
+    return exporter.permute(sums.reshape(filters, *outputs, batch), rank + 1, *range(rank + 1))
 
 
 def _on_grid(exporter: Exporter, x: Any, weight: Any, settings: AdderSettings) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 from cupyops._arguments import array, check_grad_output
 from cupyops._arrays import Array, Operand, compute_type, dense, gradient_like, shape_of
 from cupyops._operator import Framework, Operator
-from cupyops._ops.adder import onnx, plan, reference
+from cupyops._ops.adder import onnx, plan, reference, sharded
 from cupyops._ops.adder.grid import levels_shape
 from cupyops._ops.adder.settings import AdderSettings, FusedSettings
 from cupyops._ops.batching import batch_size, item_shape, spread
@@ -177,6 +177,7 @@ ADDER = Operator(
     rescaled="weight",
     terms=_terms,
     exported=onnx.forward,
+    sharded=sharded.forward,
 )
 # `levels` may hold the weight as `grid.packed_levels` gives it, which saves rounding it in each call.
 ADDER_FUSED = Operator(
@@ -191,6 +192,7 @@ ADDER_FUSED = Operator(
     optional=("residual", "levels"),
     terms=_fused_terms,
     exported=onnx.fused,
+    sharded=sharded.fused,
 )
 ADDER_GRAD_INPUT = Operator(
     "adder_conv_grad_input",
@@ -201,6 +203,7 @@ ADDER_GRAD_INPUT = Operator(
     reference.grad_input,
     batched=_grad_input_batched,
     terms=_gradient_terms,
+    sharded=sharded.grad_input,
 )
 ADDER_GRAD_WEIGHT = Operator(
     "adder_conv_grad_weight",
@@ -211,4 +214,5 @@ ADDER_GRAD_WEIGHT = Operator(
     reference.grad_weight,
     rescaled="weight",
     terms=_gradient_terms,
+    sharded=sharded.grad_weight,
 )

@@ -6,10 +6,11 @@ from typing import Any
 
 from cupyops._arguments import array, check_grad_output
 from cupyops._arrays import Array, Operand, compute_type, dense, gradient_like
-from cupyops._operator import NO_SETTINGS, Framework, NoSettings, Operator
+from cupyops._operator import NO_SETTINGS, Framework, NoSettings, Operator, Part, Ranks
 from cupyops._ops.batching import aligned, batch_size, item_shape, spread, spread_grad_output
 from cupyops._ops.cdist import onnx, plan, reference
 from cupyops._ops.cdist.plan import Side
+from cupyops._ops.rules import widened
 
 
 def _results(a: Operand, b: Operand, settings: NoSettings = NO_SETTINGS) -> tuple[Array]:
@@ -61,6 +62,32 @@ def _grad_batched(framework: Framework, mapped: Sequence[bool], g: Any, a: Any, 
     return framework.call(CDIST_GRAD, (g, *_aligned(flags, *sides)), side)
 
 
+def _split_sides(a: Any, b: Any) -> tuple[bool, bool]:
+    """Whether the first axis of each is that of the distances."""
+    (distances,) = _results(dense(a.shape, "float32"), dense(b.shape, "float32"))
+    of_a, of_b = (side.ndim == distances.ndim and side.shape[0] == distances.shape[0] for side in (a, b))
+    return of_a, of_b and b.ndim > 2
+
+
+def _parts(ranks: Ranks, a: Any, b: Any) -> list[Any]:
+    return [
+        ranks.part(s) if split else ranks.whole(s)
+        for s, split in zip((a, b), _split_sides(a, b), strict=True)
+    ]
+
+
+def _sharded(ranks: Ranks, a: Any, b: Any, settings: NoSettings) -> tuple[Any]:
+    return (Part(ranks.call(CDIST, _parts(ranks, a, b), settings)),)
+
+
+def _grad_sharded(ranks: Ranks, g: Any, a: Any, b: Any, side: Side) -> tuple[Any]:
+    sides = _parts(ranks, a, b)
+    if _split_sides(a, b)[side.of_b]:
+        return (Part(ranks.call(CDIST_GRAD, (ranks.part(g), *sides), side)),)
+    sides[side.of_b] = widened(ranks, sides[side.of_b], g, a, b)
+    return (ranks.reduce(ranks.call(CDIST_GRAD, (ranks.part(g), *sides), side), "sum"),)
+
+
 CDIST = Operator(
     "l1_cdist",
     ("a", "b"),
@@ -72,6 +99,7 @@ CDIST = Operator(
     _batched,
     exported=onnx.distances,
     narrows=True,
+    sharded=_sharded,
 )
 CDIST_GRAD = Operator(
     "l1_cdist_grad",
@@ -81,4 +109,5 @@ CDIST_GRAD = Operator(
     plan.gradient,
     reference.gradient,
     batched=_grad_batched,
+    sharded=_grad_sharded,
 )

@@ -5,10 +5,11 @@ from typing import Any
 
 from cupyops._arguments import array
 from cupyops._arrays import Array, Operand, compute_type, dense, gradient_like
-from cupyops._operator import Framework, Operator
+from cupyops._operator import Framework, Operator, Part, Ranks
 from cupyops._ops.batching import batch_size, item_shape, spread
 from cupyops._ops.knn import plan, reference
 from cupyops._ops.knn.plan import Search, Side
+from cupyops._ops.rules import widened
 
 
 def _results(queries: Operand, data: Operand, settings: Search) -> tuple[Array, Array]:
@@ -66,6 +67,17 @@ def _grad_batched(
     return framework.call(KNN_GRAD, (*rows, data), side)
 
 
+def _sharded(ranks: Ranks, queries: Any, data: Any, settings: Search) -> tuple[Any, ...]:
+    return tuple(map(Part, ranks.call(KNN, (ranks.part(queries), ranks.whole(data)), settings)))
+
+
+def _grad_sharded(ranks: Ranks, g: Any, indices: Any, queries: Any, data: Any, side: Side) -> tuple[Any]:
+    rows, data = [ranks.part(matrix) for matrix in (g, indices, queries)], ranks.whole(data)
+    if not side.of_data:
+        return (Part(ranks.call(KNN_GRAD, (*rows, data), side)),)
+    return (ranks.reduce(ranks.call(KNN_GRAD, (*rows, widened(ranks, data, g, queries)), side), "sum"),)
+
+
 KNN = Operator(
     "l1_knn",
     ("queries", "data"),
@@ -78,6 +90,7 @@ KNN = Operator(
     result_count=2,
     index_results=(1,),
     narrows=True,
+    sharded=_sharded,
 )
 KNN_GRAD = Operator(
     "l1_knn_grad",
@@ -87,4 +100,5 @@ KNN_GRAD = Operator(
     plan.gradient,
     reference.gradient,
     batched=_grad_batched,
+    sharded=_grad_sharded,
 )

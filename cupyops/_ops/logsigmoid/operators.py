@@ -6,10 +6,10 @@ from typing import Any
 from cupyops import _dtypes
 from cupyops._arguments import check_grad_output
 from cupyops._arrays import Array, Operand, gradient_like, shape_of
-from cupyops._operator import Framework, NoSettings, Operator
+from cupyops._operator import Framework, NoSettings, Operator, Part, Ranks
 from cupyops._ops.batching import spread_pair
 from cupyops._ops.logsigmoid import onnx, plan, reference
-from cupyops._ops.tangents import tangent_of_gradient
+from cupyops._ops.rules import tangent_of_gradient
 
 
 def _results(x: Operand, settings: NoSettings) -> tuple[Array]:
@@ -56,6 +56,12 @@ def _grad_batched(framework: Framework, mapped: Sequence[bool], g: Any, x: Any, 
     return framework.call(LOGSIGMOID_GRAD, spread_pair(framework, mapped, g, x), settings)
 
 
+def _sharded(ranks: Ranks, *arguments: Any) -> Any:
+    *arrays, settings = arguments
+    operator = LOGSIGMOID if len(arrays) == 1 else LOGSIGMOID_GRAD
+    return (Part(ranks.call(operator, list(map(ranks.part, arrays)), settings)),)
+
+
 LOGSIGMOID = Operator(
     "logsigmoid",
     ("x",),
@@ -68,6 +74,7 @@ LOGSIGMOID = Operator(
     pointwise=True,
     exported=onnx.logsigmoid,
     tangent=_tangent,
+    sharded=_sharded,
 )
 LOGSIGMOID_GRAD = Operator(
     "logsigmoid_grad",
@@ -80,4 +87,5 @@ LOGSIGMOID_GRAD = Operator(
     _grad_batched,
     pointwise=True,
     tangent=_grad_tangent,
+    sharded=_sharded,
 )

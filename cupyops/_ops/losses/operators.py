@@ -6,11 +6,11 @@ from typing import Any
 
 from cupyops._arguments import check_grad_output
 from cupyops._arrays import Array, Operand, compute_type, dense, gradient_like, like, result_type, shape_of
-from cupyops._operator import Framework, Operator
+from cupyops._operator import Framework, Operator, Part, Ranks
 from cupyops._ops.batching import aligned, batch_size, item_shape, spread, spread_grad_output
 from cupyops._ops.losses import onnx, plan, reference
 from cupyops._ops.losses.formula import LossSettings, reduction_factor, slopes
-from cupyops._ops.tangents import tangent_of_gradient, total, widened
+from cupyops._ops.rules import tangent_of_gradient, total, widened
 
 _ARRAYS = ("grad_output", "x", "target", "weight")
 
@@ -183,6 +183,35 @@ def _both_batched(framework: Framework, mapped: Sequence[bool], g: Any, x: Any, 
     return _batched(framework, mapped[1:], x, *rest), _grad_batched(framework, mapped, g, x, *rest)
 
 
+def _parts(ranks: Ranks, x: Any, *others: Any) -> list[Any]:
+    """An array that broadcasts along the batch is needed whole."""
+    has_batch = [getattr(a, "ndim", 0) == x.ndim and a.shape[0] == x.shape[0] for a in (x, *others)]
+    return [
+        ranks.part(a) if flag else ranks.whole(a) for a, flag in zip((x, *others), has_batch, strict=True)
+    ]
+
+
+def _sharded(ranks: Ranks, x: Any, target: Any, weight: Any, settings: LossSettings) -> tuple[Any]:
+    arrays, reduction = _parts(ranks, x, target, weight), settings.reduction
+    if reduction == "none":
+        return (Part(ranks.call(LOSS, arrays, settings)),)
+    own = ranks.call(LOSS, arrays, settings._replace(reduction="sum"))
+    return (ranks.reduce(own * reduction_factor(reduction, math.prod(x.shape)), "sum"),)
+
+
+def _grad_sharded(
+    ranks: Ranks, g: Any, x: Any, target: Any, weight: Any, settings: LossSettings
+) -> tuple[Any]:
+    g = ranks.part(g)
+    if settings.reduction == "mean":
+        g = widened(ranks, g, x, target, weight) * reduction_factor("mean", math.prod(x.shape))
+    return (Part(ranks.call(LOSS_GRAD, (g, *_parts(ranks, x, target, weight)), settings.unreduced)),)
+
+
+def _both_sharded(ranks: Ranks, g: Any, *rest: Any) -> tuple[Any, Any]:
+    return *_sharded(ranks, *rest), *_grad_sharded(ranks, g, *rest)
+
+
 _TRAITS: dict[str, Any] = {"optional": ("weight",), "constants": ("weight",), "pointwise": True}
 LOSS = Operator(
     "loss",
@@ -195,6 +224,7 @@ LOSS = Operator(
     _batched,
     exported=onnx.loss,
     tangent=_tangent,
+    sharded=_sharded,
     **_TRAITS,
 )
 LOSS_GRAD = Operator(
@@ -207,6 +237,7 @@ LOSS_GRAD = Operator(
     _second_gradient,
     _grad_batched,
     tangent=_grad_tangent,
+    sharded=_grad_sharded,
     **_TRAITS,
 )
 LOSS_AND_GRAD = Operator(
@@ -220,5 +251,6 @@ LOSS_AND_GRAD = Operator(
     _both_batched,
     result_count=2,
     tangent=_both_tangent,
+    sharded=_both_sharded,
     **_TRAITS,
 )

@@ -8,10 +8,10 @@ from cupyops._arguments import check_grad_output
 from cupyops._arrays import Array, Operand, gradient_like, shape_of
 from cupyops._kernels.lrn import plan
 from cupyops._kernels.lrn.problem import LrnSettings
-from cupyops._operator import Framework, Operator
+from cupyops._operator import Framework, Operator, Part, Ranks
 from cupyops._ops.batching import spread_pair
 from cupyops._ops.lrn import onnx, reference
-from cupyops._ops.tangents import tangent_of_gradient
+from cupyops._ops.rules import tangent_of_gradient
 
 
 def _results(x: Operand, settings: LrnSettings) -> tuple[Array]:
@@ -78,6 +78,13 @@ def _grad_batched(framework: Framework, mapped: Sequence[bool], g: Any, x: Any, 
     return framework.call(LRN_GRAD, spread_pair(framework, mapped, g, x), _past_batch(settings))
 
 
+def _sharded(ranks: Ranks, *arguments: Any) -> Any:
+    *arrays, settings = arguments
+    if settings.axis % arrays[-1].ndim == 0:  # windows would cross ranks
+        return None
+    return (Part(ranks.call(LRN if len(arrays) == 1 else LRN_GRAD, list(map(ranks.part, arrays)), settings)),)
+
+
 LRN = Operator(
     "lrn",
     ("x",),
@@ -89,6 +96,7 @@ LRN = Operator(
     _batched,
     exported=onnx.lrn,
     tangent=_tangent,
+    sharded=_sharded,
 )
 LRN_GRAD = Operator(
     "lrn_grad",
@@ -100,4 +108,5 @@ LRN_GRAD = Operator(
     _second_gradient,
     _grad_batched,
     tangent=_grad_tangent,
+    sharded=_sharded,
 )

@@ -1,4 +1,4 @@
-"""What the derivative rules share. A tangent of None stands for zeros."""
+"""What the rules for derivatives and for shards share. A tangent of None stands for zeros."""
 
 from typing import Any
 
