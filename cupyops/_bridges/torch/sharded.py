@@ -61,7 +61,8 @@ def _check(operator: Operator, arrays: Sequence[Any], lead: DTensor) -> None:
                 raise ValueError(f"{name} is on another device mesh than the rest of the call")
         elif isinstance(array, Tensor) and array.ndim:
             raise TypeError(
-                f"{name} must be a DTensor, as in the rest of the call; use distribute_tensor or distribute_module"
+                f"{name} must be a DTensor, as in the rest of the call; use distribute_tensor or "
+                "distribute_module"
             )
 
 

@@ -55,7 +55,7 @@ def grad_weight(ranks: Ranks, g: Any, x: Any, weight: Any, settings: AdderSettin
 
 
 def _with_range(ranks: Ranks, settings: AdderSettings, x: Any, residual: Any) -> tuple[Any, Any]:
-    """Two more images, of the whole batch's extremes, give every rank one grid with no wait for the device."""
+    """Two more images, of the whole batch's extremes, give all ranks one grid with no wait for a GPU."""
     if not settings.on_grid or settings.x_range:
         return x, residual
     xp = ranks.xp
