@@ -48,6 +48,15 @@ def array(name: str, operand: Operand, wanted: str) -> Array:
     return operand
 
 
+def broadcast(m: int, n: int) -> int | None:
+    """Two extents as one, or None. Plain ones go first: comparing a symbol that was traced as 1 fixes it."""
+    if type(n) is int and n == 1:
+        return m
+    if (type(m) is int and m == 1) or m == n or m == 1:
+        return n
+    return m if n == 1 else None
+
+
 def check_grad_output(grad_output: Operand, shape: Shape) -> None:
     given = shape_of(grad_output)
     if given and (len(given) != len(shape) or given != shape):

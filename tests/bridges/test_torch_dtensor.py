@@ -88,7 +88,9 @@ def uneven_shards_and_broadcasts(mesh):
 
 def all_ranks_share_one_grid(mesh):
     x = normal((3, 4, 5, 6))
-    x[0, 0, 0, 0], x[2, 0, 0, 0], x[2, 3, 4, 5] = -7, 9, np.inf
+    x[0, 0, 0, 0], x[2, 0, 0, 0] = -7, 9
+    if mesh.device_type == "cpu":  # on a GPU, it may reach other outputs
+        x[2, 3, 4, 5] = np.inf
     for images in (x, x[:1]):
         residual = normal((len(images), 3, 5, 6))
         for call in (

@@ -82,6 +82,17 @@ def test_every_layer_with_a_dynamic_batch(export, device):
         np.testing.assert_allclose(exported(x), get([model(*put([x], device))]), 1e-5, equal_nan=False)
 
 
+def test_a_batch_of_one_stays_dynamic(tmp_path):
+    class Model(nn.Sequential):
+        def forward(self, x):
+            y = super().forward(x)
+            return cupyops.huber_loss(cupyops.l1_cdist(y, y[0]), y.new_ones(1, 1, 2), reduction="none")
+
+    model, path, x = Model(*network()).eval(), tmp_path / "model.onnx", torch.randn(4, 3, 6, 6)
+    torch.onnx.export(model, (x[:1].clone(),), path, dynamo=True, dynamic_shapes=[{0: "batch"}])
+    np.testing.assert_allclose(Exported(path)(x.numpy()), get([model(x)]), 1e-3, 1e-3, equal_nan=False)
+
+
 @pytest.mark.parametrize("captured", [False, True])
 def test_a_plain_call_and_a_program_that_was_captured_before(captured, tmp_path):
     model, x = network().eval(), torch.randn(2, 3, 6, 6)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
 
-from cupyops._arguments import array, check_grad_output
+from cupyops._arguments import array, broadcast, check_grad_output
 from cupyops._arrays import Array, Operand, compute_type, dense, gradient_like
 from cupyops._operator import NO_SETTINGS, Framework, NoSettings, Operator, Part, Ranks
 from cupyops._ops.batching import aligned, batch_size, item_shape, spread, spread_grad_output
@@ -16,16 +16,12 @@ from cupyops._ops.rules import widened
 def _results(a: Operand, b: Operand, settings: NoSettings = NO_SETTINGS) -> tuple[Array]:
     a, b = array("a", a, "(..., P, K)"), array("b", b, "(..., R, K)")
     pairs = list(zip_longest(reversed(a.shape[:-2]), reversed(b.shape[:-2]), fillvalue=1))
-    if (
-        min(a.ndim, b.ndim) < 2
-        or a.shape[-1] != b.shape[-1]
-        or any(m != n and m != 1 and n != 1 for m, n in pairs)
-    ):
+    leading = [extent for pair in reversed(pairs) if (extent := broadcast(*pair)) is not None]
+    if min(a.ndim, b.ndim) < 2 or a.shape[-1] != b.shape[-1] or len(leading) < len(pairs):
         raise ValueError(
             "a and b must have shapes (..., P, K) and (..., R, K) whose leading axes broadcast, "
             f"not {a.shape} and {b.shape}"
         )
-    leading = [n if m == 1 else m for m, n in reversed(pairs)]
     return (dense((*leading, a.shape[-2], b.shape[-2]), compute_type(a, b)),)
 
 

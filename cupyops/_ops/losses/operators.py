@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from cupyops._arguments import check_grad_output
+from cupyops._arguments import broadcast, check_grad_output
 from cupyops._arrays import Array, Operand, compute_type, dense, gradient_like, like, result_type, shape_of
 from cupyops._operator import Framework, Operator, Part, Ranks
 from cupyops._ops.batching import aligned, batch_size, item_shape, spread, spread_grad_output
@@ -19,7 +19,7 @@ def _results(x: Operand, target: Operand, weight: Operand, settings: LossSetting
     shape = shape_of(x)
     for name, other in (("target", shape_of(target)), ("weight", shape_of(weight))):
         pairs = zip(reversed(other), reversed(shape), strict=False)
-        if len(other) > len(shape) or any(theirs != ours and theirs != 1 for theirs, ours in pairs):
+        if len(other) > len(shape) or any(broadcast(ours, theirs) != ours for theirs, ours in pairs):
             raise ValueError(
                 f"{name} of shape {other} must broadcast to the shape of x, {shape}. "
                 "If x is meant to repeat, say so with x.expand in PyTorch, or with broadcast_to"
