@@ -24,7 +24,7 @@ def cupyops_write(*arguments: Any) -> Any:
 def record(proxy: Proxy, operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any) -> Any:
     target: Any = cupyops_call if out is None else cupyops_write
     arguments = operator.name, tuple(arrays), tuple(settings), out
-    result = proxy.tracer.create_proxy("call_function", target, arguments, {}, name=operator.name)
+    result: Any = proxy.tracer.create_proxy("call_function", target, arguments, {}, name=operator.name)
     return result if operator.result_count == 1 else tuple(result[i] for i in range(operator.result_count))
 
 

@@ -39,7 +39,7 @@ try:
     never_compiled = torch._disable_dynamo  # torch.compiler.disable imports the compiler, which takes seconds
     foreach_norm, foreach_copy_ = torch._foreach_norm, torch._foreach_copy_
     foreach_mul_, foreach_div_ = torch._foreach_mul_, torch._foreach_div_
-    _get_tracing_state, _set_tracing_state = _C._get_tracing_state, _C._set_tracing_state
+    _get_tracing_state, _set_tracing_state = _C._get_tracing_state, vars(_C)["_set_tracing_state"]
     vars(forward_ad)["_current_level"]
     _dispatch_keys = _C._dispatch_keys
     _SPECIAL = ~reduce(or_, (_C.DispatchKeySet(getattr(_C.DispatchKey, k)).raw_repr() for k in _PLAIN_KEYS))

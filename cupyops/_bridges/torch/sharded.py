@@ -30,8 +30,8 @@ class _Ranks(Torch):
     def _local(self, array: Any, where_split: Any) -> Any:
         if not isinstance(array, DTensor):
             return array
-        local = array.detach().redistribute(placements=self._placements(where_split)).to_local()
-        return private.arrived(local)
+        detached: Any = array.detach()
+        return private.arrived(detached.redistribute(placements=self._placements(where_split)).to_local())
 
     def part(self, array: Any) -> Any:
         return self._local(array, Shard(0) if getattr(array, "ndim", 0) else Replicate())
@@ -74,7 +74,8 @@ def _dispatch(kind: type, op: Any, types: Any, arguments: Sequence[Any], keyword
     _check(operator, arrays, lead)
     layouts = operator.resolve([library.describe(array) for array in arrays], settings)
 
-    ranks, results = _Ranks(lead), None
+    ranks = _Ranks(lead)
+    results: Sequence[Any] | None = None
     if operator.sharded and ranks.is_split:
         results = operator.sharded(ranks, *arrays, settings)
     if results is None:
