@@ -8,6 +8,7 @@ struct SmoothL1 {
         const C slope = distance > threshold ? outer : inner * distance;
         const C term = slope * (distance - C(0.5) * fmin(distance, threshold));
         if (weight == 0) return {0, 0};  // whatever the target holds
-        return {weight * term, weight * factor * g * copysign(slope, d)};
+        // g comes last, so that rescaling the gradient for a g of 1 gives the same bits.
+        return {weight * term, copysign(slope, d) * factor * weight * g};
     }
 };

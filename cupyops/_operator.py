@@ -83,6 +83,14 @@ class Part(NamedTuple):
     rows: Any
 
 
+class Anticipation(NamedTuple):
+    """How to get a 0-d result together with the gradient of the first array."""
+
+    applies: Callable[[Settings], bool]
+    both: "Operator"  # of (grad_output, *arrays)
+    rescale: "Operator"  # of (factor, gradient)
+
+
 @dataclass(frozen=True, eq=False)
 class Operator:
     name: str
@@ -119,6 +127,7 @@ class Operator:
     # (ranks, *arrays, settings) -> each result, whole or a `Part`, which the framework casts.
     # No rule, or None from it: every rank gathers the arrays and computes it all.
     sharded: Callable[..., tuple[Any, ...] | None] | None = None
+    anticipation: Anticipation | None = None
 
     def __post_init__(self) -> None:
         OPERATORS[self.name] = self

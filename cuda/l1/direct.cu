@@ -10,13 +10,15 @@
 
 constexpr int THREADS = 128;
 
-template <class Strip_, Direction DIRECTION_, bool ONE_TAP_, int TASK_THREADS_, int UNROLL_>
+template <class Strip_, Direction DIRECTION_, bool ONE_TAP_, int TASK_THREADS_, int UNROLL_, bool TRIMMED_>
 struct DirectPolicy {
     using Strip = Strip_;
     static constexpr Direction DIRECTION = DIRECTION_;
     static constexpr bool ONE_TAP = ONE_TAP_;           // on both axes, so the only loop is over channels
     static constexpr int TASK_THREADS = TASK_THREADS_;  // divide a task's channels, where those are innermost
     static constexpr int UNROLL = UNROLL_;  // with one tap, the channels whose loads are in flight
+    static constexpr bool TRIMMED = TRIMMED_;  // a task skips the taps that do not reach it
+    static constexpr bool SPLITS = ONE_TAP || TRIMMED;  // whether split-K may divide the channels
 };
 
 // Of tasks, whose number is in `strips`.
@@ -35,16 +37,20 @@ template <class Policy, class Arithmetic, class Arrays> struct Task {
     const int unclamped = blockIdx.x * (THREADS / STEP) + threadIdx.x / STEP, member = threadIdx.x % STEP;
     const int index = least(unclamped, p.strips - 1);  // spare threads must still reach the shuffles
     const int image = p.grid.image.of(index), output = p.grid.output.of(index), out_y = p.grid.y.of(index);
-    const int split = Policy::ONE_TAP ? p.grid.split.of(index) : 0;
+    const int split = Policy::SPLITS ? p.grid.split.of(index) : 0;
     // Where the strip starts, counted in the results of its phase, and how many of them it has.
     const int row = Policy::DIRECTION == PHASED ? p.y.by_stride.quotient(out_y) : out_y;
     const int column = p.grid.strip.of(index) * S::LENGTH;
-    const Phase y = phase_of<Policy::DIRECTION>(p.y, out_y - row * p.y.stride);
-    Phase x = phase_of<Policy::DIRECTION>(p.x, p.grid.x_phase.of(index));
+    const Phase y = reaching(phase_of<Policy::DIRECTION>(p.y, out_y - row * p.y.stride), row, 1);
+    Phase x = reaching(phase_of<Policy::DIRECTION>(p.x, p.grid.x_phase.of(index)), column, S::LENGTH);
     const int count = unclamped == index ? greatest(x.count - column, 0) : 0;
 
     typename Arithmetic::Accumulator sums[S::LENGTH] = {};
     Operand anchors[S::LENGTH] = {};
+
+    static INLINE Phase reaching(const Phase& all, int first, int length) {
+        return Policy::TRIMMED ? trimmed(all, first, first + length - 1) : all;
+    }
 
     // Of the strip, in an array of the result's shape.
     INLINE Offset offset(const Strides& strides) const {
@@ -70,7 +76,8 @@ template <class Policy, class Arithmetic, class Arrays> struct Task {
     }
 
     INLINE void add_windows() {
-        for (int channel = member; channel < p.channels; channel += STEP)
+        const int share = Policy::SPLITS ? p.grid.split.share(p.channels) : p.channels, begin = split * share;
+        for (int channel = begin + member; channel < begin + least(share, p.channels - begin); channel += STEP)
             for (int x_tap = 0; x_tap < x.taps; x_tap += S::TAPS)
 #pragma unroll 1
                 for (int y_tap = 0; y_tap < y.taps; ++y_tap) add_chunk(channel, y_tap, x_tap, true);

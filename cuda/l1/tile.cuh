@@ -4,7 +4,7 @@
 #include "l1/strip.cuh"
 
 template <class Strip_, Direction DIRECTION_, int THREAD_OUTPUTS_, int STRIP_THREADS_, int STAGE_CHANNELS_,
-          int UNROLL_, int RESULT_PACK_, bool FULL_, int RESIDENT_BLOCKS_>
+          int UNROLL_, int RESULT_PACK_, bool FULL_, int RESIDENT_BLOCKS_, bool TRIMMED_>
 struct TilePolicy {
     using Strip = Strip_;
     static constexpr Direction DIRECTION = DIRECTION_;
@@ -15,6 +15,8 @@ struct TilePolicy {
     static constexpr int RESULT_PACK = RESULT_PACK_;  // results and anchors move in packs of this many
     static constexpr bool FULL = FULL_;               // the tile divides the channels and the outputs
     static constexpr int RESIDENT_BLOCKS = RESIDENT_BLOCKS_;  // that share a multiprocessor's registers
+    // A block skips the taps that reach none of its strips. To keep those alike, they go over images first.
+    static constexpr bool TRIMMED = TRIMMED_;
 
     static constexpr int STRIPS = THREADS / STRIP_THREADS,
                          OUTPUTS = round_up(THREAD_OUTPUTS, 4) * STRIP_THREADS;
@@ -49,8 +51,18 @@ template <class Tile> struct Block {
     const int index = blockIdx.x, split = p.grid.split.of(index);
     const int first_strip = p.grid.strip_tile.of(index) * Tile::STRIPS;
     const int first_output = p.grid.output_tile.of(index) * Tile::OUTPUTS, outputs = p.outputs - first_output;
-    const Phase y = phase_of<Tile::DIRECTION>(p.y, phase_index(p.grid.y_phase, p.y));
-    const Phase x = phase_of<Tile::ALONG_X>(p.x, phase_index(p.grid.x_phase, p.x));
+    const Phase y = y_taps(phase_of<Tile::DIRECTION>(p.y, phase_index(p.grid.y_phase, p.y)));
+    const Phase x = x_taps(phase_of<Tile::ALONG_X>(p.x, phase_index(p.grid.x_phase, p.x)));
+
+    INLINE Phase y_taps(const Phase& all) const {
+        if constexpr (!Tile::TRIMMED) return all;
+        return trimmed(all, position(0).y, position(Tile::STRIPS - 1).y);
+    }
+    INLINE Phase x_taps(const Phase& all) const {
+        if constexpr (!Tile::TRIMMED) return all;
+        const StripPosition first = position(0), last = position(Tile::STRIPS - 1);
+        return first.y == last.y ? trimmed(all, first.x, last.x + S::LENGTH - 1) : all;
+    }
 
     // The first tap's phase has the most taps. It goes first, so that the last wave has the short blocks.
     INLINE int phase_index(const Coordinate& phase, const Window& window) const {
@@ -66,7 +78,10 @@ template <class Tile> struct Block {
 
     // Strips past the end repeat the last, so that their sources need no check.
     INLINE StripPosition position(int strip) const {
-        return p.strip_position(least(first_strip + strip, p.strips - 1), S::LENGTH);
+        strip = least(first_strip + strip, p.strips - 1);
+        if constexpr (!Tile::TRIMMED) return p.strip_position(strip, S::LENGTH);
+        const StripPosition in_image = p.strip_position(strip / p.images, S::LENGTH);
+        return {strip % p.images, in_image.y, in_image.x};
     }
 
     // Of a strip in an array of the result's shape, from the corner.

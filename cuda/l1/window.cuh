@@ -51,3 +51,15 @@ template <Direction DIRECTION> INLINE Phase phase_of(const Window& w, int index)
             -period,
             tap > stop ? w.tap_period.quotient(tap) + 1 : 0};
 }
+
+// A backward phase without the taps at which its results from `first` to `last` all read outside the source.
+// Where a filter is nearly as large as the image, that is most of them.
+INLINE Phase trimmed(Phase phase, int first, int last) {
+    const auto taps_within = [&](int distance) {
+        return least(ceil_div(greatest(distance, 0), phase.spacing), phase.taps);
+    };
+    const int skipped = taps_within(-(phase.origin + last));
+    phase.taps = taps_within(phase.extent - (phase.origin + first)) - skipped;
+    phase.origin += skipped * phase.spacing, phase.tap += skipped * phase.tap_step;
+    return phase;
+}

@@ -69,6 +69,8 @@ class TiledTuning(NamedTuple):
     # Which tiles are listed.
     most_stage_channels: int = 16
     few_outputs: int = 16  # up to which a thread takes at most 4
+    long_strip_outputs: int = 3  # up to which strips of 16 with long chunks of taps are listed too
+    long_strip_terms: int = 64  # in a sum, from which they are
     dear_inputs_per_tap: int = 5  # from which more threads share a strip that is not copied in packs
     least_stages_bytes: int = 40 * 1024  # that two stages may take, even if fewer blocks are then resident
     # The most registers of sums and anchors that let 4, and 3, blocks be resident without spills.
@@ -156,6 +158,7 @@ class Tuning(NamedTuple):
     load_cycles: float = 900  # the least that a stage takes, waiting for memory
     block_loads: float = 5  # such waits that a block has besides its stages
     clip_instructions: int = 1
+    trimmed_share: float = 0.7  # of the taps that reach a pixel, below which a gradient may skip the rest
     pointwise: PointwiseTuning = PointwiseTuning()
     lrn: LrnTuning = LrnTuning()
     split: SplitTuning = SplitTuning()

@@ -71,7 +71,7 @@ def knn(queries: Operand, rows: int, k: int) -> Work:
 
 @dataclass(frozen=True)
 class Layer:
-    """An adder layer on an input of shape (N, C, L) or (N, C, H, W), padded to keep its size at stride 1."""
+    """An adder layer on an input of shape (N, C, L) or (N, C, H, W)."""
 
     shape: tuple[int, ...]
     filters: int
@@ -79,11 +79,16 @@ class Layer:
     stride: int = 1
     dilation: int = 1
     groups: int = 1
+    padded: bool = True  # by half the filter
 
     def __str__(self) -> str:
         steps = {"s": self.stride, "d": self.dilation, "g": self.groups}
         unusual = "".join(f"{letter}{value}" for letter, value in steps.items() if value != 1)
-        return f"{dims(self.shape)}-to-{self.filters}-k{self.kernel}{unusual}"
+        return f"{dims(self.shape)}-to-{self.filters}-k{self.kernel}{unusual}" + "-valid" * (not self.padded)
+
+    @property
+    def padding(self) -> int:
+        return self.dilation * (self.kernel // 2) * self.padded
 
     @property
     def weight_shape(self) -> tuple[int, ...]:
@@ -91,7 +96,8 @@ class Layer:
 
     @property
     def output_shape(self) -> tuple[int, ...]:
-        return (self.shape[0], self.filters, *[math.ceil(n / self.stride) for n in self.shape[2:]])
+        lost = self.dilation * (self.kernel - 1) - 2 * self.padding
+        return (self.shape[0], self.filters, *[math.ceil((n - lost) / self.stride) for n in self.shape[2:]])
 
     @property
     def terms(self) -> int:
@@ -102,10 +108,9 @@ class Layer:
         y = _like(Operand(self.output_shape, _summed(dtype), layout))
         grad = {} if direction == "forward" else {"grad_output": y}
         result = {"forward": y, "grad_input": _like(x), "grad_weight": weight}[direction]
-        padding = self.dilation * (self.kernel // 2)
         options = {
             "stride": self.stride,
-            "padding": padding,
+            "padding": self.padding,
             "dilation": self.dilation,
             "groups": self.groups,
         }

@@ -92,6 +92,10 @@ def test_integers_do_not_wrap(backend):
         ((1, 300, 3, 3), (2, 300, 3, 3), {}),
         ((1, 2, 3, 3), (300, 2, 3, 3), {"padding": 1}),
         ((9, 2, 31, 32), (3, 2, 3, 3), {"padding": 1}),
+        # A filter that covers whole axes, whose taps count as channels where the strides allow.
+        ((9, 6, 3, 5), (20, 3, 3, 5), {"groups": 2}),
+        ((3, 1, 4, 9), (5, 1, 4, 3), {}),
+        ((3, 1, 9, 4), (5, 1, 3, 4), {"stride": 2}),
         # One dimension.
         ((2, 3, 300), (5, 3, 3), {"padding": "same"}),
         ((4, 29), (6, 2, 2), {"stride": (3,), "padding": (3,), "groups": 2}),
@@ -115,6 +119,11 @@ def test_geometries(backend, x, weight, options):
 )
 def test_channels_last(backend, weight, groups, dtype):
     check_layer(backend, (2, 8, 5, 7), weight, dtype, channels_last, padding=1, groups=groups)
+
+
+@pytest.mark.parametrize("weight", [(9, 8, 5, 7), (9, 8, 2, 7), (9, 8, 5, 2)], ids=str)
+def test_a_channels_last_filter_that_covers_an_axis(backend, weight):
+    check_layer(backend, (6, 8, 5, 7), weight, layout=channels_last)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -50,10 +50,10 @@ def test_small_channels_survive_a_large_one(backend):
     assert_close(y, [[2.2795069373e-2, 4.5590138746e-6, 0, 0, 0, 0.80592744887]])
 
 
-@pytest.mark.parametrize("size", [5, 31])
+@pytest.mark.parametrize("size", [5, 31, 131])
 @pytest.mark.parametrize("axis", [0, 1])
 def test_every_window_is_summed_afresh(backend, size, axis):
-    x = normal((70, 72))
+    x = normal((170, 172))
     np.fill_diagonal(x, 1e5)
     check_both(backend, x, size, axis=axis)
 
@@ -70,11 +70,11 @@ def test_a_square_that_overflows_gives_zero(backend, beta):
     assert (np.abs(run(backend, lrn_grad, np.ones_like(x), x, 5, 1, beta)) < 1e-17).all()
 
 
-@pytest.mark.parametrize("size", [5, 31])
+@pytest.mark.parametrize("size", [5, 31, 131])
 @pytest.mark.parametrize("axis", [0, 1])
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
 def test_nan_and_infinity_stay_in_their_windows(backend, size, axis, poison):
-    x = normal((70, 72))
+    x = normal((170, 172))
     expected = oracles.lrn(x, size, 2.0, axis=axis).value
     windows = oracles.lrn_window(x.shape[axis], size)
     for line, channel in enumerate([0, 15, 16, 31, 32, 63, 64, x.shape[axis] - 1]):
@@ -131,17 +131,27 @@ def test_every_axis_of_every_rank(backend, rank):
         ((5, 300), 101, "alexnet", "float32"),
         ((2, 150, 5), 101, "torch", "float16"),
         ((1, 700, 3), 600, "onnx", "float64"),
-        # Tiles of channels that overlap, and windows too wide for that.
+        # Tiles of channels that overlap.
         ((2, 400, 33), 34, "torch", "float32"),
         ((1, 1300, 9), 100, "onnx", "float32"),
         ((1, 5000), 16, "onnx", "float32"),
-        ((1, 1900, 8), 1300, "torch", "float32"),
+        ((1, 900, 33), 129, "torch", "float64"),
         ((2, 20, 3), 2**31 - 1, "alexnet", "float32"),
+        # Windows that go by the sums of runs, and by the sums of those.
+        ((3, 200, 35), 130, "torch", "float32"),
+        ((2, 301), 162, "onnx", "bfloat16"),
+        ((1, 1900, 8), 1300, "torch", "float32"),
+        ((2, 1400), 2**31 - 1, "alexnet", "float32"),
     ],
     ids=str,
 )
 def test_shapes_and_windows(backend, shape, size, convention, dtype):
     check_both(backend, normal(shape, dtype), size, convention=convention)
+
+
+def test_windows_end_at_every_place_in_a_run(backend):
+    for size in range(140, 158):
+        check_both(backend, normal((2, 230, 3)), size)
 
 
 @pytest.mark.parametrize("shape", [(37, 64), (2, 130, 13, 13)], ids=str)

@@ -59,6 +59,9 @@ def lrn(gpu, dtype):
         for size in (5, 11, 31) if gpu == H100 else (31 if last else 11, 5):
             yield from launches(cupyops.lrn, x, size, gpu=gpu)
             yield from launches(cupyops.lrn_grad, x, x, size, gpu=gpu)
+    x = array(32, 2048, 28, 28, dtype=dtype)
+    yield from launches(cupyops.lrn, x, 2560, gpu=gpu)
+    yield from launches(cupyops.lrn_grad, x, x, 2560, gpu=gpu)
 
 
 def adder(gpu, dtype):

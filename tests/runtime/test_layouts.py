@@ -10,8 +10,10 @@ from cupyops._kernels.l1 import costs, formulas
 from cupyops._kernels.l1.tiled import ORIGIN_BYTES, Tiled
 from cupyops._kernels.l1.weight_direct import choose
 from cupyops._kernels.planning import make_plan
+from cupyops._operator import NO_SETTINGS
 from cupyops._ops.knn.operators import KNN_GRAD
 from cupyops._ops.knn.plan import Side
+from cupyops._ops.losses.operators import LOSS
 from cupyops._plan import structs
 from cupyops._plan.launches import Kernel, Planner
 from cupyops._runtime.source import CUDA, source
@@ -28,7 +30,7 @@ def launch_every_file(batch):
     x, last = array(batch, 64, 55, 55), array(batch, 64, 55, 55, last=True)
     launches(cupyops.logsigmoid, x)
     launches(cupyops.smooth_l1_loss, x, last)
-    for images, size in ((x, 5), (last, 5), (x, 31)):
+    for images, size in ((x, 5), (last, 5), (x, 31), (array(batch, 256, 28, 28), 301)):
         launches(cupyops.lrn, images, size)
     for groups in (1, 64):
         layer_launches(x.shape, 64, groups=groups)
@@ -37,6 +39,7 @@ def launch_every_file(batch):
         launches(cupyops.adder_conv2d, last, weight, padding=1, bits=bits)
         launches(cupyops.adder_conv2d_grad_weight, last, last, weight, padding=1, bits=bits)
     launches(cupyops.adder_conv2d, x, array(64, 1, 3, 3), groups=64, bits=8)
+    make_plan(LOSS.anticipation.rescale, (array(), x), NO_SETTINGS, [x], emulator.H100)
     rows, indices = array(batch, 64), array(batch, 5, dtype="int64")
     launches(cupyops.l1_knn, rows, rows, 5)
     make_plan(KNN_GRAD, (array(batch, 5), indices, rows, rows), Side(of_data=True), [rows], emulator.H100)

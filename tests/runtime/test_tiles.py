@@ -8,10 +8,13 @@ import numpy as np
 import pytest
 from benchmarks.operators import Layer
 from benchmarks.suites.adder import resnet_layers
+from benchmarks.suites.geometries import NETWORKS
 
 import cupyops
 from cupyops._kernels.l1 import costs
-from tests import emulator
+from cupyops._kernels.l1.direct import Direct
+from cupyops._kernels.l1.tiled import LONG, Tiled
+from tests import emulator, oracles
 from tests.oracles import channels_last, check, normal
 from tests.runtime.planning import array, plans
 
@@ -40,7 +43,7 @@ class Call(NamedTuple):
         return shapes[1:] if self.function is cupyops.adder_conv2d else shapes
 
     def options(self):
-        return {"stride": self.layer.stride, "padding": self.layer.kernel // 2}
+        return {"stride": self.layer.stride, "padding": self.layer.padding}
 
     def estimates(self):
         """Of every choice that an H100's planner has."""
@@ -82,16 +85,18 @@ def test_the_resnets_choose_only_tiles_that_are_tested():
     assert chosen - TILES.keys() == set()
 
 
-@pytest.mark.parametrize("backend", ["emulator", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True)
-@pytest.mark.parametrize("tile", TILES)
-def test_forced_tile(backend, monkeypatch, tile):
-    call, forced = TILES[tile], []
-    *images, weight = (normal(shape, seed=seed) for seed, shape in enumerate(call.shapes()))
-    images = map(channels_last if call.last else np.asarray, images)
+on_kernels = pytest.mark.parametrize(
+    "backend", ["emulator", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True
+)
+
+
+def check_forced(backend, monkeypatch, wanted, *args, **kwargs):
+    """`check`, with the first choice that is `wanted`, split in two if that is listed."""
+    forced = []
 
     def force(estimates):
-        choices = {choice.splits: choice for _, choice in estimates if tile_of(call, choice) == tile}
-        forced.append(choices.get(2, choices[1]))  # two splits reach the code that starts midway
+        choices = [choice for _, choice in estimates if wanted(choice)]
+        forced.append(next((c for c in choices if c.splits == 2), choices[0]))  # a split starts midway
         return forced[0]
 
     monkeypatch.setattr(costs, "quickest", force)
@@ -103,5 +108,55 @@ def test_forced_tile(backend, monkeypatch, tile):
         if compiler.describe_gpu(0).tuning != emulator.H100.tuning:
             pytest.skip("these are an H100's tiles")
         monkeypatch.setattr("cupyops._bridges.cupy._prepare", _prepare.__wrapped__)  # no cached plans
-    check(backend, call.function, *images, weight, **call.options())
+    check(backend, *args, **kwargs)
     assert forced
+
+
+@on_kernels
+@pytest.mark.parametrize("tile", TILES)
+def test_forced_tile(backend, monkeypatch, tile):
+    call = TILES[tile]
+    *images, weight = (normal(shape, seed=seed) for seed, shape in enumerate(call.shapes()))
+    arguments = call.function, *map(channels_last if call.last else np.asarray, images), weight
+    check_forced(backend, monkeypatch, lambda c: tile_of(call, c) == tile, *arguments, **call.options())
+
+
+@on_kernels
+@pytest.mark.parametrize("kind", [Tiled, Direct])
+@pytest.mark.parametrize(
+    ("x", "weight", "options"),
+    [
+        ((37, 12, 9, 11), (19, 12, 7, 9), {}),  # tiles within one place, and across places and rows
+        ((3, 6, 13, 40), (4, 3, 11, 33), {"groups": 2, "padding": (0, 1)}),
+        ((33, 9, 15, 21), (5, 9, 4, 6), {"stride": (2, 3), "dilation": (4, 3)}),
+        ((2, 9, 1, 900), (3, 9, 1, 850), {"stride": 2}),
+    ],
+    ids=str,
+)
+def test_taps_that_reach_no_pixel_are_skipped(backend, monkeypatch, kind, x, weight, options):
+    x, weight = normal(x), normal(weight, seed=1)
+    g = normal(oracles.adder_conv2d(x, weight, **options).value.shape, seed=2)
+    arguments = cupyops.adder_conv2d_grad_input, g, x, weight
+    check_forced(backend, monkeypatch, lambda c: type(c) is kind and c.problem.trimmed, *arguments, **options)
+
+
+@on_kernels
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (cupyops.adder_conv2d, [(1, 1, 50, 90), (1, 1, 5, 32)]),
+        (cupyops.adder_conv2d, [(2, 9, 7, 36), (3, 9, 3, 5)]),
+        (cupyops.adder_conv1d, [(2, 2, 1500), (2, 2, 71)]),
+        (cupyops.adder_conv2d_grad_input, [(2, 5, 30, 40), (2, 2, 33, 60), (5, 2, 4, 21)]),
+    ],
+)
+def test_long_strips_of_few_outputs(backend, monkeypatch, function, shapes):
+    arguments = function, *(normal(shape, seed=seed) for seed, shape in enumerate(shapes))
+    check_forced(backend, monkeypatch, lambda c: type(c) is Tiled and c.strip.length == LONG, *arguments)
+
+
+@pytest.mark.parametrize("layer", NETWORKS["large-filters"], ids=str)
+def test_the_input_gradient_of_a_large_filter_skips_idle_taps(layer):
+    function = getattr(cupyops, f"adder_conv{len(layer.shape) - 2}d_grad_input")
+    problem = costs.quickest(Call(function, layer, False).estimates()).problem
+    assert problem.trimmed or problem.one_tap

@@ -144,10 +144,10 @@ struct ProductBlock {
 };
 
 // V adjacent channels of the weight and the result move together.
-template <class T, class K, int V, class Out, class Weight>
+template <class T, class K, int V, class Out>
 INLINE void store_gradient(const Products& p, const ProductBlock& block, ProductSums<T, K>& products,
                            const float* centres, const float* g_totals, Out* __restrict__ out,
-                           const Weight* __restrict__ weight) {
+                           const float* __restrict__ weight) {
 #pragma unroll
     for (int row = 0; row < 2 * T::M; ++row) {
         const int filter = T::warp_filter() + 8 * row + threadIdx.x % WARP / 4;
@@ -161,21 +161,21 @@ INLINE void store_gradient(const Products& p, const ProductBlock& block, Product
                                 block.y_tap + tap / K::X < p.y.taps && x_tap < p.x.taps;
             const Offset offset =
                 ((first + tap / K::X) * p.x.taps + x_tap) * p.channels + block.channel + channel;
-            const auto ws = Pack<Weight, V>::load_if(exists, weight + offset);
+            const auto ws = Pack<float, V>::load_if(exists, weight + offset);
             float results[V];
 #pragma unroll
             for (int v = 0; v < V; ++v)
                 results[v] = products.sums[row / 2][n][tap][i / 2 % 2][row % 2 * 2 + i % 2 + v] -
-                             (convert<float>(ws[v]) - centres[channel + v]) * g_totals[filter];
+                             (ws[v] - centres[channel + v]) * g_totals[filter];
             Pack<Out, V>::of(results).store_global(exists, out + offset);
         }
     }
 }
 
-template <class T, class K, int V, class X, class G, class Weight, class Out>
+template <class T, class K, int V, class X, class G, class Out>
 __global__ void __launch_bounds__(T::THREADS, T::RESIDENT)
     weight_gradient(const Products p, Out* __restrict__ out, const typename X::Type* __restrict__ x,
-                    const Weight* __restrict__ weight, const typename G::Type* __restrict__ g) {
+                    const float* __restrict__ weight, const typename G::Type* __restrict__ g) {
     // A stage gives up the positions whose taps pass its slots: loading a halo would take a whole further
     // pass.
     constexpr int SLOTS = T::POSITIONS * K::ADVANCE, USEFUL = (SLOTS - 1 - K::HALO) / K::ADVANCE + 1;

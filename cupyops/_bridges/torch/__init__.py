@@ -14,9 +14,9 @@ from torch.fx import Proxy
 from cupyops._bridges.torch import private  # isort: skip
 
 from cupyops._bridges.scalars import foreign
-from cupyops._bridges.torch import library, step
+from cupyops._bridges.torch import anticipate, library, step
 from cupyops._bridges.torch.autograd import record
-from cupyops._bridges.torch.eager import run
+from cupyops._bridges.torch.eager import is_watched, run
 from cupyops._operator import Operator, Settings
 
 
@@ -25,14 +25,7 @@ def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any
         if isinstance(out, Proxy):
             return library.call(operator, arrays, settings, out)
         _check_writable(out, arrays)
-    if (
-        torch.compiler.is_dynamo_compiling()
-        or private.dispatch_mode_count()
-        or torch.overrides.has_torch_function(arrays)
-        or private.transforms_active()
-        or private.in_forward_mode()
-        or torch.jit.is_tracing()
-    ):
+    if is_watched(arrays):
         return library.call(operator, arrays, settings, out)
 
     requires_grad = False
@@ -43,6 +36,8 @@ def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any
             return library.call(operator, arrays, settings, out)
 
     if requires_grad and torch.is_grad_enabled():
+        if operator.anticipation and operator.anticipation.applies(settings) and anticipate.pays(arrays):
+            return record(run, operator, arrays, settings, anticipate.Anticipating)
         result = record(run, operator, arrays, settings)
         if operator.rescaled and (weight := operator.rescaled_array(arrays)).requires_grad:
             step.note(weight, settings.eta)  # the backward pass may see only a copy, as under `save_on_cpu`

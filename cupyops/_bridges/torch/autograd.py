@@ -85,13 +85,14 @@ class OneLevel(private.SingleLevelFunction):
     def backward(ctx: Any, *grad_outputs: Tensor) -> tuple[Any, ...]:
         """The engine itself sums each gradient over broadcast axes, and casts it."""
         saved, count = ctx.saved_tensors, len(ctx.scalars)
+        indices = saved[count : count + len(ctx.operator.index_results)]
         return None, *ctx.operator.backward(
             TORCH,
             ctx.needs_input_grad[1:],
             grad_outputs,
             join(saved[:count], ctx.scalars),
             ctx.settings,
-            saved[count:],
+            indices,
         )
 
 

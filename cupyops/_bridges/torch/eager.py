@@ -14,6 +14,18 @@ from cupyops._bridges.torch import private, step
 from cupyops._operator import Operator, Settings
 
 
+def is_watched(arrays: Sequence[Any]) -> bool:
+    """Whether a compiler, tracer, transform or mode must see the call."""
+    return (
+        torch.compiler.is_dynamo_compiling()
+        or private.dispatch_mode_count() > 0
+        or torch.overrides.has_torch_function(arrays)
+        or private.transforms_active()
+        or private.in_forward_mode()
+        or torch.jit.is_tracing()
+    )
+
+
 def run(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any = None) -> Any:
     keys: list[Any] = []
     pointers = []

@@ -40,7 +40,7 @@ def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any
     for name, array in zip((*operator.arrays, "out"), (*arrays, out), strict=True):
         if isinstance(array, torch.fx.Proxy):
             return fx.record(array, operator, arrays, settings, out)
-        if hasattr(array, "device_mesh"):
+        if isinstance(array, Tensor) and hasattr(array, "device_mesh"):
             import cupyops._bridges.torch.sharded  # noqa: F401  (registers the rules)
         if isinstance(array, Tensor) and (array.is_nested or array.layout != torch.strided):
             kind = "nested" if array.is_nested else f"of layout {array.layout}"

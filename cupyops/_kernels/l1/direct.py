@@ -31,6 +31,7 @@ class DirectPolicy(NamedTuple):
     one_tap: bool
     task_threads: int
     unroll: int
+    trimmed: bool
 
     @property
     def name(self) -> str:
@@ -121,7 +122,7 @@ def _policies(gpu: Gpu, p: Problem) -> Iterator[DirectPolicy]:
             unroll = (
                 min(tuning.channels_in_flight, tuning.loads_in_flight // strip.length) if p.one_tap else 1
             )
-            yield DirectPolicy(strip, p.direction, p.one_tap, threads, unroll)
+            yield DirectPolicy(strip, p.direction, p.one_tap, threads, unroll, p.trimmed)
 
 
 def direct_estimates(gpu: Gpu, p: Problem, formula: Formula) -> Iterator[tuple[float, Direct]]:
@@ -131,9 +132,11 @@ def direct_estimates(gpu: Gpu, p: Problem, formula: Formula) -> Iterator[tuple[f
     for policy, leader in product(_policies(gpu, p), dict.fromkeys((OUT, largest))):
         direct = Direct(p, formula, policy, leader)
         tasks, (fixed, each_step) = math.prod(direct.grid.values()), direct.instructions(gpu)
-        threads, chunks = tasks * policy.task_threads, p.taps(p.y) * ceil_div(p.taps(p.x), policy.strip.taps)
-        steps = ceil_div(p.channels.extent, policy.task_threads) * chunks
-        stages = steps // policy.unroll if p.one_tap else 1  # only the loop over channels can be split
+        threads, strip = tasks * policy.task_threads, policy.strip
+        chunks = math.ceil(p.reach(p.y, 1) * p.taps(p.y))
+        chunks *= math.ceil(p.reach(p.x, strip.length) * p.taps(p.x) / strip.taps)
+        channels = ceil_div(p.channels.extent, policy.task_threads)
+        steps, stages = channels * chunks, channels // policy.unroll if p.one_tap or p.trimmed else 1
         for splits in split_choices(gpu, p.partial_bytes, stages, ceil_div(threads, THREADS), resident):
             share, blocks = ceil_div(steps, splits), ceil_div(threads * splits, THREADS)
             instructions = fixed + share * each_step

@@ -7,7 +7,7 @@ from cupyops import _dtypes
 from cupyops._arguments import MAX_INDEX
 from cupyops._arrays import PACK_BYTES, Array, Shape, merge_axes
 from cupyops._kernels.l1.window import Window
-from cupyops._plan.integers import ceil_div
+from cupyops._plan.integers import ceil_div, round_up
 from cupyops._plan.launches import NARROW_OFFSET, template
 
 ARRAYS = ("source", "weight", "extra", "out")  # the order of the arrays, and of an axis's strides
@@ -48,6 +48,7 @@ class Problem(NamedTuple):
     images: Axis
     y: Sliding
     x: Sliding
+    trimmed: bool = False  # blocks or tasks skip the taps that reach none of their results
 
     @property
     def inputs(self) -> tuple[Array, Array, Array | None]:
@@ -120,6 +121,13 @@ class Problem(NamedTuple):
         """In the phase with the most."""
         period = axis.window.tap_period if self.backward and not axis.both_phases else 1
         return ceil_div(axis.window.taps, period)
+
+    def reach(self, axis: Sliding, results: int) -> float:
+        """The share of the taps that a run of this many results goes through, on average."""
+        if not self.trimmed:
+            return 1
+        extent = max(self.phase_extent(axis), 1)
+        return min(1, (axis.window.outputs + results - 1) / round_up(extent, results))
 
     def strip_count(self, length: int) -> int:
         """In one phase of one group."""

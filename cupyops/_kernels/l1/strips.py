@@ -8,6 +8,7 @@ from cupyops._plan.integers import ceil_div, round_up
 from cupyops._plan.launches import template
 
 MAX_TAPS, MAX_INPUTS = 7, 24  # they live in registers
+LONG_TAPS, LONG_INPUTS = 32, 48  # where a thread has few sums
 
 
 class Strip(NamedTuple):
@@ -35,25 +36,29 @@ def with_both_phases(p: Problem) -> Problem:
     """The form whose strips hold both phases of x, if there are two and the window fits in registers."""
     window = p.x.window
     fits = window.taps <= MAX_TAPS and (window.taps - 1) * window.dilation <= MAX_INPUTS // 2
-    return p._replace(x=p.x._replace(both_phases=p.backward and window.stride == 2 and fits))
+    both_phases = p.backward and window.stride == 2 and fits and not p.trimmed
+    return p._replace(x=p.x._replace(both_phases=both_phases))
 
 
-def widest_strip(p: Problem, length: int, packs: bool = False) -> Strip:
+def widest_strip(p: Problem, length: int, packs: bool = False, long: bool = False) -> Strip:
     """The strip that takes the window in the fewest chunks; in packs if asked and possible."""
     if p.x.both_phases:
         return _strip_of_both_phases(p, length, packs)
     window, taps = p.x.window, p.taps(p.x)
     advance, spacing = (1, window.output_period) if p.backward else (window.stride, window.dilation)
-    step = math.gcd(advance, spacing)
+    step, most_taps = math.gcd(advance, spacing), LONG_TAPS if long else MAX_TAPS
+    if p.trimmed:
+        taps = min(taps, ceil_div(window.outputs + length - 1, spacing))
     strip = Strip(length, source_step=advance)
-    for chunk in range(2, min(taps, MAX_TAPS) + 1):
-        ragged = taps % chunk != 0 or p.direction == "PHASED"
+    for chunk in range(2, min(taps, most_taps) + 1):
+        ragged = taps % chunk != 0 or p.direction == "PHASED" or p.trimmed
         wider = Strip(length, chunk, advance // step, spacing // step, ragged=ragged, source_step=step)
-        fits = wider.inputs <= min(MAX_INPUTS, length * chunk)
+        fits = wider.inputs <= min(LONG_INPUTS if long else MAX_INPUTS, length * chunk)
         if fits and ceil_div(taps, chunk) < ceil_div(taps, strip.taps):
             strip = wider
     extent = window.outputs if p.backward else window.pixels
-    if packs and strip.source_step == 1 and strip.taps == taps and p.has_packs(SOURCE, extent):
+    in_one_chunk = strip.taps == taps and not p.trimmed
+    if packs and in_one_chunk and strip.source_step == 1 and p.has_packs(SOURCE, extent):
         shifts = {origin % PACK for origin in _origins(p)}
         if len(shifts) == 1:
             return strip._replace(pack_width=PACK, shift=shifts.pop())

@@ -41,15 +41,23 @@ def add_sums(
 
 def sum_estimates(gpu: Gpu, formula: Formula, p: Problem) -> Iterator[tuple[float, Tiled | Direct]]:
     """Each way to launch, with its cycles."""
+    yield from _estimates(gpu, formula, p)
+    trimmed = p._replace(trimmed=True)
+    useful = trimmed.reach(p.y, 1) * trimmed.reach(p.x, 1)
+    if p.backward and not p.one_tap and useful < gpu.tuning.trimmed_share:
+        yield from _estimates(gpu, formula, trimmed)
+
+
+def _estimates(gpu: Gpu, formula: Formula, p: Problem) -> Iterator[tuple[float, Tiled | Direct]]:
     transposed = p.transposed()
     yield from tiled_estimates(gpu, p, formula)
     # Strips along y waste less of a very short row, but seldom coalesce better.
     scattered = p.scattered(SOURCE, p.channels, p.x)
-    if scattered or p.phase_extent(p.x) < min(LENGTHS) < p.phase_extent(p.y):
+    if scattered or p.trimmed or p.phase_extent(p.x) < min(LENGTHS) < p.phase_extent(p.y):
         yield from tiled_estimates(gpu, transposed, formula)
 
     tuning, channels = gpu.tuning.direct, p.channels.extent
     light = p.one_tap and (channels < tuning.few_channels or p.out.size * channels <= tuning.few_terms)
-    if light or scattered or p.outputs.extent < tuning.few_outputs or p.strip_count(1) <= WARP:
+    if light or scattered or p.trimmed or p.outputs.extent < tuning.few_outputs or p.strip_count(1) <= WARP:
         yield from direct_estimates(gpu, p, formula)
         yield from direct_estimates(gpu, transposed, formula)

@@ -11,13 +11,14 @@ from cupyops._kernels.l1.loaders import THREADS, row_pitch, tile_size
 from cupyops._kernels.l1.parameters import coordinates, group_extents, parameters
 from cupyops._kernels.l1.partials import split_choices, split_cycles
 from cupyops._kernels.l1.problem import EXTRA, MAX_EXTENT, OUT, PACK, SOURCE, WEIGHT, Problem
-from cupyops._kernels.l1.strips import Strip, widest_strip, with_both_phases
+from cupyops._kernels.l1.strips import MAX_INPUTS, Strip, widest_strip, with_both_phases
 from cupyops._plan.gpu import RESERVED_BYTES, Gpu
 from cupyops._plan.integers import ceil_div, next_power_of_two, round_up
 from cupyops._plan.launches import Kernel, Planner, template
 from cupyops._plan.structs import divisors, ints
 
 LENGTHS = (8, 7, 4)  # of a strip; 7 divides the rows of ImageNet networks
+LONG = 16  # the length at which a strip also takes more taps at once
 ORIGIN_BYTES = 16
 
 
@@ -33,6 +34,7 @@ class TilePolicy(NamedTuple):
     result_pack: int
     full: bool
     resident_blocks: int
+    trimmed: bool
 
     @property
     def name(self) -> str:
@@ -66,6 +68,7 @@ class Tiled(NamedTuple):
         strip, tuning = self.strip, self.gpu.tuning.tiled
         with_terms = strip.length // (strip.phases if strip.taps == 1 else 1)
         held = with_terms * self.thread_outputs * (1 + self.formula.anchored) * self.problem.itemsize // 4
+        held += max(strip.inputs - MAX_INPUTS, 0)
         for_four, for_three = tuning.held_registers
         if self.problem.itemsize > 4:
             return 4 if held <= for_four else 2
@@ -84,9 +87,19 @@ class Tiled(NamedTuple):
         return ORIGIN_BYTES * self.strips + size * self.problem.itemsize
 
     @property
+    def reach(self) -> tuple[float, float]:
+        """The share of the taps along y and x that the average block goes through."""
+        p, length = self.problem, self.strip.length
+        places = (self.strips + p.images.extent - math.gcd(self.strips, p.images.extent)) / p.images.extent
+        row_strips = ceil_div(p.phase_extent(p.x), length)
+        further_rows = (places - 1) / row_strips if p.phase_extent(p.y) > 1 else 0
+        in_one_row, whole_rows = p.reach(p.x, round(places * length)), min(further_rows, 1)
+        return p.reach(p.y, round(1 + further_rows)), whole_rows + (1 - whole_rows) * in_one_row
+
+    @property
     def stages(self) -> int:
-        p = self.problem
-        chunks = p.taps(p.y) * ceil_div(p.taps(p.x), self.strip.taps)
+        p, (y_share, x_share) = self.problem, self.reach
+        chunks = math.ceil(y_share * p.taps(p.y)) * math.ceil(x_share * p.taps(p.x) / self.strip.taps)
         return ceil_div(p.channels.extent, self.stage_channels) * chunks
 
     @property
@@ -162,11 +175,12 @@ class Tiled(NamedTuple):
             result_pack=self.result_pack,
             full=p.channels.extent % self.stage_channels == 0 and p.outputs.extent % self.outputs == 0,
             resident_blocks=resident,
+            trimmed=p.trimmed,
         )
 
     def launch(self, planner: Planner, out: Array) -> None:
         p, gpu, tuning = self.problem.writing(out), self.gpu, self.gpu.tuning.tiled
-        if self.stages > MAX_EXTENT:
+        if self._replace(problem=p._replace(trimmed=False)).stages > MAX_EXTENT:
             raise ValueError("the sums are too large for one call on the GPU; split them")
         types = p.types(
             source=p.stored(SOURCE, p.channels, p.x),
@@ -188,11 +202,15 @@ class Tiled(NamedTuple):
         planner.launch(kernel, blocks, THREADS, shared, struct, out, *p.inputs, *self.formula.more)
 
 
-def _lengths(p: Problem) -> list[tuple[Problem, int]]:
+def _lengths(gpu: Gpu, p: Problem) -> list[tuple[Problem, int]]:
     """The lengths that a strip may have, each with the form of the problem that it needs."""
     both = with_both_phases(p)
     if not both.x.both_phases:
-        return [(p, length) for length in LENGTHS]
+        # With few outputs, only more taps and results can share the copy of a source value.
+        tuning, terms = gpu.tuning.tiled, p.channels.extent * p.taps(p.y) * p.taps(p.x)
+        long = p.outputs.extent <= tuning.long_strip_outputs and terms >= tuning.long_strip_terms
+        long = long and p.itemsize == 4 and p.taps(p.x) > 1
+        return [(p, length) for length in (*LENGTHS, *[LONG] * long)]
     if p.itemsize > 4:
         return [(both, 8)]
     # The source of 14 results is not in packs, so with several taps they gain nothing on the 7 of one phase.
@@ -211,7 +229,7 @@ def _strip(p: Problem, formula: Formula, length: int) -> tuple[Strip, int]:
     arrays = (OUT, EXTRA) if formula.anchored else (OUT,)
     phased = p.phases(p.x) > 1
     results = not phased and all(p.has_packs(which, p.extent(p.x), width=width) for which in arrays)
-    strip = widest_strip(p, length, packs=results or phased)
+    strip = widest_strip(p, length, packs=results or phased, long=length == LONG)
     unaligned = width == PACK and strip.pack_width == 1 and strip.source_step * p.x.strides[SOURCE] == 1
     return strip, width if results and not unaligned else 1
 
@@ -235,7 +253,7 @@ def _tiles(gpu: Gpu, problem: Problem, formula: Formula) -> Iterator[Tiled]:
     channels = min(
         tuning.most_stage_channels * (2 if deep else 1), next_power_of_two(problem.channels.extent)
     )
-    for p, length in _lengths(problem):
+    for p, length in _lengths(gpu, problem):
         strip, result_pack = _strip(p, formula, length)
         dear_to_copy = strip.pack_width == 1 and strip.inputs >= strip.taps * tuning.dear_inputs_per_tap
         for outputs in _thread_outputs(gpu, p, formula, strip):
@@ -256,6 +274,7 @@ def tiled_estimates(gpu: Gpu, p: Problem, formula: Formula) -> Iterator[tuple[fl
     for tile in _tiles(gpu, p, formula):
         blocks, stages, phases = math.prod(tile.grid.values()), tile.stages, math.prod(tile.phases)
         chunks = p.y.window.taps * p.x.window.taps / phases / tile.strip.taps  # in the average phase
+        chunks *= math.prod(tile.reach)
         fixed, looped = tile.fixed_instructions, p.channels.extent * chunks * tile.channel_instructions
         resident = gpu.resident(tile.shared(), tile.resident_blocks)
         for splits in split_choices(gpu, p.partial_bytes, stages, blocks, resident):

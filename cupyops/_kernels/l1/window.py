@@ -17,6 +17,11 @@ class Window(NamedTuple):
     padding: int = 0  # before the first pixel
 
     @property
+    def is_whole(self) -> bool:
+        """Whether the filter has several taps, and covers the axis exactly."""
+        return self.taps > 1 and self == Window(self.taps, 1, self.taps)
+
+    @property
     def tap_period(self) -> int:
         """Between the taps that reach the same pixel."""
         return self.stride // math.gcd(self.stride, self.dilation)

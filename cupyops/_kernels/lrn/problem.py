@@ -5,8 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from cupyops import _dtypes
-from cupyops._arrays import PACK_BYTES
+from cupyops._arrays import PACK_BYTES, Array
 from cupyops._plan.launches import NARROW_OFFSET, template
+from cupyops._plan.structs import Struct, ints
+
+Arrays = tuple[Array, Array, Array | None]  # the result, x and grad_output
 
 
 class LrnSettings(NamedTuple):
@@ -55,3 +58,8 @@ class Problem(NamedTuple):
     @property
     def window(self) -> str:
         return template("Window", self.before, self.after, self.gradient, self.split_power)
+
+    def fields(self, formula: Struct) -> Struct:
+        """With which the parameters of a tiled kernel begin."""
+        images, columns = (ints(n, wide=self.wide) for n in (self.images, self.columns))
+        return {"formula": formula, "images": images, "columns": columns, "channels": ints(self.channels)}

@@ -3,20 +3,20 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from cupyops._arrays import Array, Operand, Shape, compute_type, dense, like
+from cupyops._arrays import Array, Operand, Shape, compute_type, dense, like, merge_axes
 from cupyops._kernels.l1.formulas import ADDER, ADDER_GRADIENT, Affine, Formula
 from cupyops._kernels.l1.packed.arrays import workspace_limit
 from cupyops._kernels.l1.packed.formats import BYTE_GRID, FLOAT16_TERMS, KNOTS, WORD_GRID, Format
 from cupyops._kernels.l1.packed.grid import Grid, find_grid, round_operands
 from cupyops._kernels.l1.packed.sums import choose_packed
 from cupyops._kernels.l1.packed.weight_gradient import choose_rounded
-from cupyops._kernels.l1.problem import Axis, Problem, Sliding, arrange
+from cupyops._kernels.l1.problem import WEIGHT, Axis, Problem, Sliding, arrange
 from cupyops._kernels.l1.products import add_products
 from cupyops._kernels.l1.sums import add_sums
 from cupyops._kernels.l1.window import Window
-from cupyops._kernels.pointwise import as_array, as_layout, written_as
+from cupyops._kernels.pointwise import as_array, as_layout, copy, written_as
 from cupyops._ops.adder.settings import AdderSettings, FusedSettings
-from cupyops._plan.launches import Planner
+from cupyops._plan.launches import NARROW_OFFSET, Planner
 
 
 class Strided(NamedTuple):
@@ -52,7 +52,8 @@ class Layer:
         return Strided(array, channel * self.channels, 0, channel, spatial)
 
     def output(self, array: Array) -> Strided:
-        channel, spatial = self._image_strides(array)
+        channel, strides = self._image_strides(array)
+        spatial = tuple(0 if w.is_whole else s for s, w in zip(strides, self.windows, strict=True))
         return Strided(array, channel * self.filters, channel, 0, spatial)
 
     def weight(self, array: Array) -> Strided:
@@ -72,9 +73,20 @@ class Layer:
         spatial = [
             Sliding(window, tuple(w.spatial[i] for w in strided)) for i, window in enumerate(self.windows)
         ]
+        channels, spatial = _without_whole_windows(channels, spatial)
         arrays: Any = tuple(w.array for w in strided)
         written, summed = (channels, filters) if backward else (filters, channels)
         return arrange(arrays, dtype, [axis(self.groups, "group")], written, summed, spatial, backward)
+
+
+def _without_whole_windows(channels: Axis, spatial: list[Sliding]) -> tuple[Axis, list[Sliding]]:
+    """Where a filter covers a whole axis, its taps are just more channels, if the strides allow."""
+    whole = [axis for axis in spatial if axis.window.is_whole]
+    axes = [channels, *(Axis(a.window.taps, a.strides) for a in whole)]
+    merged = merge_axes(sorted(axes, key=lambda axis: -abs(axis.strides[WEIGHT])), NARROW_OFFSET)
+    if [strides[WEIGHT] for _, strides in merged] != [1]:  # as in a dense weight, which some kernels assume
+        return channels, spatial
+    return Axis(*merged[0]), [axis for axis in spatial if not axis.window.is_whole]
 
 
 def _simplified(window: Window) -> Window:
@@ -146,6 +158,8 @@ def _forward(
     x = x if settings.x_range else as_layout(planner, x, like(x, dtype))
     grid = find_grid(planner, x, dtype, settings.bits, settings.x_range)
     if packed := choose_packed(planner.gpu, problem(x, weight, bias), BYTE_GRID, passes=2):
+        if packed.packing.problem.channels.extent != layer.channels:  # taps have become channels
+            levels = None
         packed._replace(packing=packed.packing._replace(levels=levels)).launch(planner, grid, affine)
     else:
         rounded = problem(*round_operands(planner, grid, dtype, x, weight, bias))
@@ -190,11 +204,14 @@ def grad_weight(
         )
 
     channels_last = dense(out.shape, out.dtype, (0, *range(2, out.ndim), 1))
-    copies = sum(not array.has_layout_of(channels_last) for array in (weight, out))
+    copies_weight = weight.dtype != dtype or not weight.has_layout_of(channels_last)
+    copies = copies_weight + (not out.has_layout_of(channels_last))
     rounded = settings.bits and choose_rounded(planner.gpu, problem(channels_last, channels_last), copies)
     with written_as(planner, out, channels_last if rounded else None) as gradient:
         if rounded:
-            weight = as_layout(planner, weight, channels_last._replace(dtype=dtype))
+            if copies_weight:
+                original, weight = weight, planner.temporary(channels_last._replace(dtype=dtype))
+                copy(planner, weight, original)
             rounded._replace(problem=problem(weight, gradient)).launch(planner, settings.eta)
         else:
             add_products(planner, problem(weight, gradient), eta=settings.eta)

@@ -6,7 +6,7 @@ from typing import Any
 
 from cupyops._arguments import broadcast, check_grad_output
 from cupyops._arrays import Array, Operand, compute_type, dense, gradient_like, like, result_type, shape_of
-from cupyops._operator import Framework, Operator, Part, Ranks
+from cupyops._operator import Anticipation, Framework, NoSettings, Operator, Part, Ranks
 from cupyops._ops.batching import aligned, batch_size, item_shape, spread, spread_grad_output
 from cupyops._ops.losses import onnx, plan, reference
 from cupyops._ops.losses.formula import LossSettings, reduction_factor, slopes
@@ -213,20 +213,6 @@ def _both_sharded(ranks: Ranks, g: Any, *rest: Any) -> tuple[Any, Any]:
 
 
 _TRAITS: dict[str, Any] = {"optional": ("weight",), "constants": ("weight",), "pointwise": True}
-LOSS = Operator(
-    "loss",
-    _ARRAYS[1:],
-    LossSettings,
-    _results,
-    plan.loss,
-    reference.loss,
-    _gradient,
-    _batched,
-    exported=onnx.loss,
-    tangent=_tangent,
-    sharded=_sharded,
-    **_TRAITS,
-)
 LOSS_GRAD = Operator(
     "loss_grad",
     _ARRAYS,
@@ -252,5 +238,29 @@ LOSS_AND_GRAD = Operator(
     result_count=2,
     tangent=_both_tangent,
     sharded=_both_sharded,
+    **_TRAITS,
+)
+_RESCALE = Operator(
+    "rescale",
+    ("factor", "x"),
+    NoSettings,
+    lambda factor, x, _: (like(x, x.dtype),),
+    plan.rescale,
+    reference.rescale,
+    pointwise=True,
+)
+LOSS = Operator(
+    "loss",
+    _ARRAYS[1:],
+    LossSettings,
+    _results,
+    plan.loss,
+    reference.loss,
+    _gradient,
+    _batched,
+    exported=onnx.loss,
+    tangent=_tangent,
+    sharded=_sharded,
+    anticipation=Anticipation(lambda settings: settings.reduction != "none", LOSS_AND_GRAD, _RESCALE),
     **_TRAITS,
 )

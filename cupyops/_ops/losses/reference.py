@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from cupyops._operator import NoSettings
 from cupyops._ops.chunks import compute_type, elementwise
 from cupyops._ops.losses.formula import LossSettings, reduction_factor, slopes
 
@@ -69,3 +70,7 @@ def _weigh(values: np.ndarray, weight: np.ndarray | None) -> None:
         values *= weight
         if np.isnan(values).any():  # masking is slow, and seldom changes anything
             values[weight == 0] = 0
+
+
+def rescale(out: np.ndarray, factor: np.ndarray, x: np.ndarray, settings: NoSettings) -> None:
+    np.multiply(x, factor, out=out)

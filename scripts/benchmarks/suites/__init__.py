@@ -1,7 +1,7 @@
 """The cases, the most important first. The first part of a case's name is its suite."""
 
 from ..cases import Case
-from . import adder, deployed, distance, first_call, host, memory, networks, search, sweep
+from . import adder, deployed, distance, first_call, geometries, host, memory, networks, search, sweep
 
 
 def published() -> list[Case]:
@@ -12,4 +12,4 @@ def published() -> list[Case]:
 
 def all_cases(seed: int) -> list[Case]:
     further = *adder.further_cases(), *memory.further_cases(), *distance.further_cases()
-    return [*published(), *further, *first_call.cases(), *sweep.cases(seed)]
+    return [*published(), *further, *geometries.cases(), *first_call.cases(), *sweep.cases(seed)]

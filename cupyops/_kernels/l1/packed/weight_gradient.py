@@ -132,7 +132,7 @@ class RoundedProducts(NamedTuple):
         return max(summing, moving) + tuning.launch_cycles + split_cycles(gpu, p.partial_bytes, self.splits)
 
     def launch(self, planner: Planner, eta: float | None) -> None:
-        """The weight and the result must be dense, with the channels innermost."""
+        """The weight and the result must be dense, with the channels innermost; the weight in float32."""
         p, tile = self.problem, self.tile
         struct = pack(
             {
@@ -163,7 +163,6 @@ class RoundedProducts(NamedTuple):
                 2 if in_pairs else 1,
                 channels_type(p, SOURCE, p.channels),
                 channels_type(p, EXTRA, p.outputs),
-                p.dtype_of(WEIGHT),
                 out.dtype,
             )
             kernel = Kernel("l1/packed/weight_gradient.cu", name, p.wide)
