@@ -9,7 +9,7 @@ import numpy as np
 
 import cupyops
 
-TOLERANCE = 1e-4  # of the largest result
+TOLERANCES = {None: 1e-4, 16: 1e-3, 8: 1e-3}  # of the largest result, by the bits
 
 
 def find_gpu() -> Any:
@@ -40,6 +40,8 @@ def calls(batch: int) -> list[tuple[Callable[..., Any], list[tuple[int, ...]], i
         (cupyops.smooth_l1_loss, [alexnet, alexnet], 0),
         (cupyops.huber_loss, [alexnet, alexnet], 0),
         (partial(cupyops.adder_conv2d, padding=1), [resnet, filters], terms),
+        (partial(cupyops.adder_conv2d, padding=1, bits=16), [resnet, filters], terms),
+        (partial(cupyops.adder_conv2d, padding=1, bits=8), [resnet, filters], terms),
         (partial(cupyops.adder_conv2d_grad_input, padding=1), [resnet, resnet, filters], terms),
         (partial(cupyops.adder_conv2d_grad_weight, padding=1), [resnet, resnet, filters], terms),
         (partial(cupyops.adder_conv2d_fused, padding=1), [resnet, filters, (64,), (64,)], terms),
@@ -59,7 +61,8 @@ def main() -> None:
     rng = np.random.default_rng(0)
 
     for (function, shapes, terms), (_, small_shapes, _) in zip(calls(batch), calls(1), strict=True):
-        name = getattr(function, "func", function).__name__
+        bits = getattr(function, "keywords", {}).get("bits")
+        name = getattr(function, "func", function).__name__ + (f", {bits} bits" if bits else "")
 
         # The check is against NumPy in float64, at a batch that a CPU can manage.
         small = [rng.standard_normal(shape, np.float32) for shape in small_shapes]
@@ -68,7 +71,7 @@ def main() -> None:
             np.abs(to_host(first(function(*map(xp.asarray, small)))) - expected).max()
             / np.abs(expected).max()
         )
-        if not error < TOLERANCE:
+        if not error < TOLERANCES[bits]:
             raise SystemExit(f"{name} is wrong: its relative error is {error:.1e}")
 
         arrays = [xp.asarray(rng.standard_normal(shape, np.float32)) for shape in shapes]

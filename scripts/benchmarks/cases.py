@@ -71,6 +71,11 @@ class Work:
     def ours(self) -> peers.Function:
         return peers.together(functools.partial(getattr, importlib.import_module("cupyops")), self.operator)
 
+    def as_trained(self) -> "Work":
+        """An adder on values like a trained network's, on whose ranges the cheaper arithmetic depends."""
+        x, weight = replace(self.operands["x"], positive=True), replace(self.operands["weight"], scale=4)
+        return replace(self, operands={**self.operands, "x": x, "weight": weight})
+
     def bind(self, function: peers.Function) -> peers.Function:
         """The function with the options fixed, taking one of `argument_sets`' tuples."""
         return lambda *arrays: function(**dict(zip(self.operands, arrays, strict=True)), **self.options)

@@ -4,6 +4,7 @@ import re
 import statistics
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from tabulate import tabulate
@@ -41,9 +42,16 @@ def _megabytes(contender: str) -> Column:
     return lambda record: _show(ratio(_memory(record, contender), 1e6), "{:.0f}")
 
 
-def _of_limit(record: Record) -> float | None:
+def _of_limit(record: Record, contender: str = "ours") -> float | None:
     limit = seconds(record, "limit")
-    return ratio(limit and max(limit, record.get("arithmetic", 0)), seconds(record))
+    return ratio(
+        limit and max(limit, record.get("arithmetic", {}).get(contender, 0)), seconds(record, contender)
+    )
+
+
+def _least_of_limit(record: Record) -> float | None:
+    """At any bits."""
+    return min(filter(None, (_of_limit(record, contender) for contender in BITS)), default=None)
 
 
 def _over(record: Record, *peers: str) -> float | None:
@@ -51,8 +59,8 @@ def _over(record: Record, *peers: str) -> float | None:
     return ratio(best(record, *peers)[0], seconds(record))
 
 
-def _share(record: Record) -> str | None:
-    return _show(_of_limit(record), "{:.0%}")
+def _share(record: Record, contender: str = "ours") -> str | None:
+    return _show(_of_limit(record, contender), "{:.0%}")
 
 
 def _rate(contender: str = "ours") -> Column:
@@ -84,6 +92,11 @@ BESIDE_PEERS: dict[str, Column] = {
     "best peer / cupyops": lambda record: digits(_over(record, *PEERS)),
 }
 BITS = {"ours": "exact", "bits=16": "16 bits", "bits=8": "8 bits"}
+LIMITS: dict[str, Column] = {
+    f"{title}{suffix}": column
+    for contender, title in BITS.items()
+    for suffix, column in (("", _time(contender)), (", of limit", partial(_share, contender=contender)))
+}
 PRECISION = {
     f"{title}{note}": _rate(f"{contender}{suffix}")
     for suffix, note in (("", ""), (" first", ", NCHW"))
@@ -160,7 +173,7 @@ def _worst(score: Callable[[Record], float | None]) -> Callable[[Results], Rows]
     def rows(results: Results) -> Rows:
         scores = {name: value for name, record in _on_gpu(results).items() if (value := score(record))}
         ranked = {name: results[name] for name in sorted(scores, key=scores.__getitem__)[:WORST]}
-        return _listing("µs", {**OURS, **LIMIT, **BESIDE_PEERS})(ranked)
+        return _listing("µs", {**LIMITS, **BESIDE_PEERS})(ranked)
 
     return rows
 
@@ -170,9 +183,8 @@ def _sweep(results: Results) -> Rows:
     for seed in dict.fromkeys(name.split("/")[0] for name in results):
         drawn = {name: record for name, record in results.items() if name.startswith(f"{seed}/")}
         gains = [gain for record in _on_gpu(drawn).values() if (gain := _over(record, "eager"))]
-        shares = [
-            share for record in drawn.values() if record.get("streams") and (share := _of_limit(record))
-        ]
+        large = [record for record in drawn.values() if record.get("large")]
+        exact, any_bits = (list(filter(None, map(share, large))) for share in (_of_limit, _least_of_limit))
         rows.append(
             {
                 "seed": seed,
@@ -180,7 +192,8 @@ def _sweep(results: Results) -> Rows:
                 "failed": sum(seconds(record) is None for record in drawn.values()),
                 "median over torch eager": f"{statistics.median(gains):.1f}x" if gains else None,
                 "over 5% slower than eager": f"{sum(gain < 1 / 1.05 for gain in gains)} of {len(gains)}",
-                "large dense cases under 80% of limit": f"{sum(s < 0.8 for s in shares)} of {len(shares)}",
+                "large dense cases under 40% of limit": f"{sum(s < 0.4 for s in exact)} of {len(exact)}",
+                "at any bits": sum(share < 0.4 for share in any_bits),
             }
         )
     return rows
@@ -233,9 +246,11 @@ TABLES = PUBLISHED | {
     "cdist-shapes": Table("cdist-shapes/", PUBLISHED["cdist"].rows),
     "first-call": Table("first-call/", _listing("ms", {when: _time(when, 1e-3) for when in MOMENTS})),
     "scaling": Table("scaling/", _scaling),
-    "sweep:limit": Table("sweep/", _worst(_of_limit)),
-    "sweep:streaming": Table(
-        "sweep/", _worst(lambda record: _of_limit(record) if record.get("streams") else None)
+    "geometries": Table("geometries/", _listing("µs", LIMITS)),
+    "lrn-windows": Table("lrn-windows/", _grid("µs, by size", _time("ours"))),
+    "sweep:limit": Table("sweep/", _worst(lambda record: _of_limit(record) if record["large"] else None)),
+    "sweep:bits": Table(
+        "sweep/", _worst(lambda record: _least_of_limit(record) if record["large"] else None)
     ),
     "sweep:eager": Table("sweep/", _worst(lambda record: _over(record, "eager"))),
     "sweep": Table("sweep/", _sweep),

@@ -1,13 +1,14 @@
 """Single adder layers."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 
 from ..cases import Call, Case
 from ..operators import DIRECTIONS, Layer
 from ..peers import XLA_FORMS
 from ..timing import Builder
+from .limits import LARGE_TERMS
 
 HEADLINE = {
     "A": Layer((256, 16, 32, 32), 16),
@@ -29,7 +30,6 @@ DEPTHWISE = [  # from MobileNet
     Layer((128, 240, 28, 28), 240, kernel=5, groups=240),
     Layer((128, 576, 14, 14), 576, groups=576),
 ]
-MIN_TERMS = 2e8  # below this a launch weighs as much as the arithmetic
 
 
 def resnet_layers(depth: int) -> list[Layer]:
@@ -67,11 +67,7 @@ class BothLayouts(Case):
 def _with_fewer_bits(
     name: str, layer: Layer, direction: str, layout: str, peers: tuple[str, ...] = ()
 ) -> Call:
-    """On values like a trained network's, since the cheaper arithmetic depends on the operands' ranges."""
-    work = layer.work(direction, layout=layout)
-    x, weight = replace(work.operands["x"], positive=True), replace(work.operands["weight"], scale=4)
-    work = replace(work, operands={**work.operands, "x": x, "weight": weight})
-    return Call(name, work, peers, limit=False, bits=(16, 8))
+    return Call(name, layer.work(direction, layout=layout).as_trained(), peers, limit=False, bits=(16, 8))
 
 
 def cases() -> Iterator[Case]:
@@ -103,7 +99,7 @@ def further_cases() -> Iterator[Call]:
 
     stem = Layer((32, 3, 224, 224), 64, kernel=7, stride=2)
     for layer, direction in product([stem, *layers], DIRECTIONS):
-        if layer.terms >= MIN_TERMS:
+        if layer.terms >= LARGE_TERMS:
             yield Call(f"adder-resnet/{layer}/{direction}", layer.work(direction), limit=False)
 
     for layer, direction in product(DEPTHWISE, DIRECTIONS):

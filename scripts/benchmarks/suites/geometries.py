@@ -6,6 +6,7 @@ from itertools import product
 from ..cases import Call
 from ..data import Operand
 from ..operators import DIRECTIONS, Layer, elementwise, label
+from .limits import ranked
 
 NETWORKS = {
     "vgg16": [
@@ -66,8 +67,7 @@ WINDOWS = (11, 16, 33, 101, 511, 2560)
 def cases() -> Iterator[Call]:
     for (network, layers), direction in product(NETWORKS.items(), DIRECTIONS):
         for layer in layers:
-            work = layer.work(direction)
-            yield Call(f"geometries/{network}/{layer}/{direction}", work, facts=work.limits)
+            yield ranked(f"geometries/{network}/{layer}/{direction}", layer.work(direction))
 
     forms = product(("lrn", "lrn_grad"), ("float32", "float16"), ("row-major", "channels-last"), WINDOWS)
     for operator, dtype, layout, size in forms:

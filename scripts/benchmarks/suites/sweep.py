@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from functools import partial
 
 from ..cases import Call, Work
-from ..data import DENSE_LAYOUTS, LAYOUTS, Operand
+from ..data import LAYOUTS, Operand
 from ..operators import DIRECTIONS, SHORT_DTYPES, Layer, cdist, dims, elementwise, knn, label, loss
 from .host import NumPyCall
+from .limits import ranked
 
 AWKWARD = (1, 2, 3, 7, 13, 27, 32, 55, 61, 64, 96, 127, 224, 256, 509, 2048)
 WINDOWS = (1, 2, 3, 4, 5, 5, 7, 9, 11, 16, 33, 101)
@@ -20,10 +21,6 @@ BYTES = {"cupy": (2**10, 2**32), "torch": (2**10, 2**32), "jax": (2**29, 2**31),
 # Terms. The upper end keeps the peers' broadcasts to some tens of milliseconds.
 TERMS = {"cupy": (1e4, 4e9), "torch": (1e4, 4e9), "jax": (1e9, 4e9), "numpy": (1e4, 1e7)}
 MAX_ELEMENTS = 2**28  # of an array that a peer unfolds, or of a result
-
-# An H100 issues 33.4e12 float32 instructions a second, and half as many in float64.
-INSTRUCTION_RATE = 33.4e12
-INSTRUCTIONS_PER_TERM = {"grad_input": 3, "grad_weight": 1, "cdist_grad": 4, "": 2}
 
 
 class Draw(random.Random):
@@ -114,20 +111,6 @@ class Draw(random.Random):
                 return knn(queries, rows, k), f"{label(queries)}-{k}-of-{rows}"
 
 
-def _facts(work: Work) -> dict[str, float]:
-    """What the ranking needs: the time of the arithmetic alone, or that the case ought to stream."""
-    operands = work.operands.values()
-    double = any(operand.dtype == "float64" for operand in operands)
-    if work.terms:
-        instructions = next(
-            n for suffix, n in INSTRUCTIONS_PER_TERM.items() if work.operator.endswith(suffix)
-        )
-        return {"arithmetic": work.terms * instructions * (1 + double) / INSTRUCTION_RATE}
-    dense = all(operand.layout in DENSE_LAYOUTS for operand in operands)
-    large = work.operands["x"].nbytes >= 32e6
-    return {"streams": dense and large and not double and work.options.get("size", 1) <= 11}
-
-
 def cases(seed: int) -> Iterator[Call | NumPyCall]:
     draw = Draw(seed)
     kinds = [
@@ -148,7 +131,7 @@ def cases(seed: int) -> Iterator[Call | NumPyCall]:
         if library == "numpy":
             yield NumPyCall(name, work)
         else:
-            yield Call(name, work, ("eager",), library=library, facts=_facts(work))
+            yield ranked(name, work, ("eager",), library)
 
     # The smaller size already outgrows the cache and fills the GPU, so that nothing else flatters it.
     for scale in (1, 10):
