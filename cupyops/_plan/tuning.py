@@ -69,8 +69,6 @@ class TiledTuning(NamedTuple):
     # Which tiles are listed.
     most_stage_channels: int = 16
     few_outputs: int = 16  # up to which a thread takes at most 4
-    long_strip_outputs: int = 3  # up to which strips of 16 with long chunks of taps are listed too
-    long_strip_terms: int = 64  # in a sum, from which they are
     dear_inputs_per_tap: int = 5  # from which more threads share a strip that is not copied in packs
     least_stages_bytes: int = 40 * 1024  # that two stages may take, even if fewer blocks are then resident
     # The most registers of sums and anchors that let 4, and 3, blocks be resident without spills.
@@ -89,6 +87,7 @@ class TiledTuning(NamedTuple):
     setup: float = 400
     stage: float = 80
     source_copy: float = 6  # for a pack
+    unshared_source_copy: float = 26  # where a strip has one thread, and too few terms to hide its copies
     weight_copy: float = 12
     packed_store: float = 3  # for a result, and again for its anchor
     single_store: float = 12
@@ -97,6 +96,7 @@ class TiledTuning(NamedTuple):
     phased_store_factor: float = 3  # where each phase fills a part of every sector
     shallow_stage_exponent: float = 1.5  # a stage of few innermost channels wastes most of each line
     phase_tail_blocks: float = 0.35  # by which phases of unequal work finish unevenly
+    trimmed_tail_blocks: float = 1.5  # and blocks that skip taps
 
 
 class DirectTuning(NamedTuple):
@@ -109,10 +109,12 @@ class DirectTuning(NamedTuple):
     loads_in_flight: int = 32
     most_shared_length: int = 8  # of a strip that several threads take; more leaves too few loads in flight
     resident_blocks: int = 12
+    long_resident_blocks: int = 4  # with a long chunk of taps in registers
     setup: float = 250
     chunk: float = 30  # finding a chunk of taps
     access: float = 5  # the least for a load or store
     line: float = 4  # for each line that it looks up in the L1 cache
+    lines_at_once: int = 4  # that it serves from different banks, when a window finds them there
     shuffle: float = 2
 
 

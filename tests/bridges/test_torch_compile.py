@@ -169,6 +169,33 @@ def test_out(device):
 
 
 @on_each_device
+@pytest.mark.parametrize("requires_grad", [False, True])
+@pytest.mark.parametrize("route", ["function", "op"])
+def test_planning_is_never_traced_where_the_compiler_gives_up(device, route, requires_grad, monkeypatch):
+    from cupyops._bridges.torch import call, eager
+
+    traced_calls, describe = [], eager.dtype_name
+    monkeypatch.setattr(
+        eager,
+        "dtype_name",
+        lambda t: traced_calls.append(torch.compiler.is_dynamo_compiling()) or describe(t),
+    )
+    eager._prepare.cache_clear()
+    values = normal((3, 5))
+    (x,) = put([values], device, requires_grad)
+    for function in (cupyops.logsigmoid, cupyops._bridges.call, call):  # as after too many recompilations
+        monkeypatch.setattr(function, "__code__", function.__code__.replace())
+        torch._dynamo.eval_frame.skip_code(function.__code__)
+    uncompiled = torch.compiler.disable(
+        cupyops.logsigmoid if route == "function" else lambda x: torch.ops.cupyops.logsigmoid(x, None),
+        recursive=False,
+    )
+    y = torch.compile(lambda x: uncompiled(x + 0), backend="eager")(x)
+    assert_close(*get([y]), oracles.logsigmoid(values))
+    assert traced_calls and not any(traced_calls)
+
+
+@on_each_device
 def test_transforms_compile(device):
     x = normal((3, 5))
     per_row = traced(torch.vmap(torch.func.grad(lambda row: cupyops.logsigmoid(row).sum())))

@@ -44,7 +44,7 @@ def fully_shard(device, ranks):
     for shape in ((ranks,), (ranks, 1), (1, ranks)):
         # Five filters split unevenly, and one leaves a rank with nothing.
         model, devices = network().append(layers.AdderLinear(5, 1)).to(device), mesh(device, *shape)
-        nn.utils.parametrize.register_parametrization(model[3], "adder", nn.PReLU())
+        nn.utils.parametrize.register_parametrization(model[3], "adder", nn.PReLU(device=device))
         for module in (model[0], model):
             fsdp.fully_shard(module, mesh=devices)
         with torch.autocast(device, torch.float16):

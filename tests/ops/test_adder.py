@@ -99,6 +99,7 @@ def test_integers_do_not_wrap(backend):
         # One dimension.
         ((2, 3, 300), (5, 3, 3), {"padding": "same"}),
         ((4, 29), (6, 2, 2), {"stride": (3,), "padding": (3,), "groups": 2}),
+        ((3, 1, 333), (20, 1, 19), {"stride": 5, "dilation": 2}),
         ((1, 2, 90), (3, 2, 33), {"dilation": 2}),
     ],
     ids=str,

@@ -150,7 +150,7 @@ def test_shapes_and_windows(backend, shape, size, convention, dtype):
 
 
 def test_windows_end_at_every_place_in_a_run(backend):
-    for size in range(140, 158):
+    for size in (89, 90, 91, *range(130, 148)):
         check_both(backend, normal((2, 230, 3)), size)
 
 

@@ -13,7 +13,8 @@ from benchmarks.suites.geometries import NETWORKS
 import cupyops
 from cupyops._kernels.l1 import costs
 from cupyops._kernels.l1.direct import Direct
-from cupyops._kernels.l1.tiled import LONG, Tiled
+from cupyops._kernels.l1.strips import MAX_TAPS
+from cupyops._kernels.l1.tiled import Tiled
 from tests import emulator, oracles
 from tests.oracles import channels_last, check, normal
 from tests.runtime.planning import array, plans
@@ -145,14 +146,23 @@ def test_taps_that_reach_no_pixel_are_skipped(backend, monkeypatch, kind, x, wei
     ("function", "shapes"),
     [
         (cupyops.adder_conv2d, [(1, 1, 50, 90), (1, 1, 5, 32)]),
-        (cupyops.adder_conv2d, [(2, 9, 7, 36), (3, 9, 3, 5)]),
         (cupyops.adder_conv1d, [(2, 2, 1500), (2, 2, 71)]),
         (cupyops.adder_conv2d_grad_input, [(2, 5, 30, 40), (2, 2, 33, 60), (5, 2, 4, 21)]),
     ],
 )
-def test_long_strips_of_few_outputs(backend, monkeypatch, function, shapes):
+def test_long_chunks_of_taps(backend, monkeypatch, function, shapes):
     arguments = function, *(normal(shape, seed=seed) for seed, shape in enumerate(shapes))
-    check_forced(backend, monkeypatch, lambda c: type(c) is Tiled and c.strip.length == LONG, *arguments)
+    check_forced(backend, monkeypatch, lambda c: c.policy.strip.taps > MAX_TAPS, *arguments)
+
+
+@on_kernels
+@pytest.mark.parametrize("threads", [8, 32])
+def test_threads_that_divide_the_channels_of_a_window(backend, monkeypatch, threads):
+    x, weight = channels_last(normal((2, 37, 5, 11))), normal((2, 37, 3, 3), seed=1)
+    arguments = cupyops.adder_conv2d, x, weight, None, 1, 1
+    check_forced(
+        backend, monkeypatch, lambda c: type(c) is Direct and c.policy.task_threads == threads, *arguments
+    )
 
 
 @pytest.mark.parametrize("layer", NETWORKS["large-filters"], ids=str)

@@ -100,6 +100,7 @@ class Cupyops(OneLevel, torch.autograd.Function):
     """The same rules as an ordinary function."""
 
 
+@private.skipped_by_compiler
 def record(
     run: Callable[..., Any],
     operator: Operator,

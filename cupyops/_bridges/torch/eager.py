@@ -26,6 +26,7 @@ def is_watched(arrays: Sequence[Any]) -> bool:
     )
 
 
+@private.skipped_by_compiler
 def run(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any = None) -> Any:
     keys: list[Any] = []
     pointers = []

@@ -87,6 +87,7 @@ def pack(results: Sequence[Tensor]) -> Any:
     return results[0] if len(results) == 1 else tuple(results)
 
 
+@private.skipped_by_compiler
 def _kernel(operator: Operator, *arguments: Any) -> Any:
     return run(operator, *unpack(operator, arguments))
 
@@ -119,6 +120,7 @@ def _fake(operator: Operator, *arguments: Any) -> Any:
     )
 
 
+@private.skipped_by_compiler
 def _autograd(operator: Operator, keys: Any, *arguments: Any) -> Any:
     """`register_autograd` would give zeros in forward mode, and fail under `torch.func.grad`."""
     if onnx.is_exporting():  # a graph that was captured before, such as a `torch.export` program

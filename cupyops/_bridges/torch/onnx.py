@@ -75,7 +75,8 @@ class _Exporter(Torch):
         attributes: dict[str, Any] = {"size": size, "alpha": alpha, "beta": beta, "bias": bias}
         if torch.jit.is_tracing():
             return _TracedLrn.apply(images, attributes)
-        return torch.onnx.ops.symbolic("LRN", [images], attributes, dtype=images.dtype, shape=images.shape)
+        y = torch.onnx.ops.symbolic("LRN", [images], attributes, dtype=images.dtype, shape=images.shape)
+        return y.to(images.device)  # it is traced as a CPU tensor
 
 
 def _scan_step(sums: Tensor, a: Tensor, b: Tensor) -> list[Tensor]:

@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import reduce
 from operator import or_
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 
 OLDEST = "2.8"
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 if torch.__version__ < f"{OLDEST}.0.dev0":  # it compares as a version, not as a string
     raise ImportError(f"cupyops needs PyTorch {OLDEST} or later, not {torch.__version__}; upgrade torch")
@@ -37,6 +38,9 @@ try:
     has_storage = _C._has_storage
     view_base = vars(_C.TensorBase)["_base"].__get__
     never_compiled = torch._disable_dynamo  # torch.compiler.disable imports the compiler, which takes seconds
+    _frames: Any = vars(_C)["_dynamo"].eval_frame
+    _set_strategy, _SKIP = _frames.set_code_exec_strategy, _frames._FrameAction.SKIP
+    _SKIP_WITH_CALLEES = _frames._FrameExecStrategy(_SKIP, _SKIP)
     foreach_norm, foreach_copy_ = torch._foreach_norm, torch._foreach_copy_
     foreach_mul_, foreach_div_ = torch._foreach_mul_, torch._foreach_div_
     _get_tracing_state, _set_tracing_state = _C._get_tracing_state, vars(_C)["_set_tracing_state"]
@@ -61,6 +65,15 @@ __all__ = [
 def is_plain(array: Any) -> bool:
     """Whether it is a tensor, and no more than its memory."""
     return type(array) in _PLAIN_TYPES and not _dispatch_keys(array).raw_repr() & _SPECIAL
+
+
+def skipped_by_compiler(function: Function) -> Function:
+    """Where `torch.compile` gives up on a caller, it would compile this and all that it calls instead.
+
+    Unlike `never_compiled` this costs nothing in a call, but the compiler may still trace into it.
+    """
+    _set_strategy(function.__code__, _SKIP_WITH_CALLEES)
+    return function
 
 
 def in_forward_mode() -> bool:

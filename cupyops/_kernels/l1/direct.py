@@ -11,13 +11,14 @@ from cupyops._kernels.l1.formulas import Formula
 from cupyops._kernels.l1.parameters import GROUPS, coordinates, parameters
 from cupyops._kernels.l1.partials import split_choices, split_cycles
 from cupyops._kernels.l1.problem import EXTRA, MAX_EXTENT, OUT, SOURCE, WEIGHT, Axis, Problem
-from cupyops._kernels.l1.strips import Strip, widest_strip
+from cupyops._kernels.l1.strips import MAX_TAPS, Strip, widest_strip
 from cupyops._plan.gpu import WARP, Gpu
 from cupyops._plan.integers import ceil_div
 from cupyops._plan.launches import Kernel, Planner, template
 
 THREADS = 128
 LENGTHS = (8, 7, 14, 16)  # of a strip
+LONG_LENGTH = 15  # with a long chunk of taps; odd, so that strips along a row start in different banks
 ONE_TAP_LENGTHS = (1, 2, 4, 8, 16)
 TASK_THREADS = (1, 8, WARP)
 LINE_BYTES = 128
@@ -89,7 +90,10 @@ class Direct(NamedTuple):
     def instructions(self, gpu: Gpu) -> tuple[float, float]:
         """A thread's: outside its loop, and for one channel at one chunk of taps."""
         strip, tuning = self.policy.strip, gpu.tuning.direct
-        access = [max(tuning.access, tuning.line * lines) for lines in self.cache_lines()]
+        lines: list[float] = [*self.cache_lines()]
+        if strip.taps > MAX_TAPS:
+            lines[SOURCE] /= tuning.lines_at_once
+        access = [max(tuning.access, tuning.line * count) for count in lines]
         shuffles = tuning.shuffle * math.log2(self.policy.task_threads)
         each_result = access[OUT] + access[EXTRA] * self.formula.anchored + shuffles
         loads = strip.inputs * access[SOURCE] + strip.taps * access[WEIGHT]
@@ -116,9 +120,14 @@ def _policies(gpu: Gpu, p: Problem) -> Iterator[DirectPolicy]:
         [n for n in ONE_TAP_LENGTHS if n < 2 * p.phase_extent(p.x)] if p.one_tap else LENGTHS
     )
     strips = [widest_strip(p, length) for length in lengths]
+    strips = [strip for strip in strips if strip.taps == min(strips).taps]  # never longer at the cost of taps
+    if p.itemsize == 4 and (long := widest_strip(p, LONG_LENGTH, long=True)).taps > MAX_TAPS:
+        strips.append(long)
+    # Threads that divide the channels gain only where those are innermost, or the tasks are few.
+    shared = p.one_tap or p.rows_innermost(SOURCE, p.channels, p.x)
     for strip, threads in product(strips, TASK_THREADS):
-        divisible = p.one_tap and p.channels.extent >= threads and strip.length <= tuning.most_shared_length
-        if strip.taps == min(strips).taps and (threads == 1 or divisible):  # never longer at the cost of taps
+        divisible = shared and p.channels.extent >= threads and strip.length <= tuning.most_shared_length
+        if threads == 1 or divisible:
             unroll = (
                 min(tuning.channels_in_flight, tuning.loads_in_flight // strip.length) if p.one_tap else 1
             )
@@ -127,12 +136,13 @@ def _policies(gpu: Gpu, p: Problem) -> Iterator[DirectPolicy]:
 
 def direct_estimates(gpu: Gpu, p: Problem, formula: Formula) -> Iterator[tuple[float, Direct]]:
     """Each way to launch, with its cycles."""
-    resident = gpu.tuning.direct.resident_blocks
+    tuning = gpu.tuning.direct
     largest = max((OUT, SOURCE, WEIGHT), key=lambda which: (p.arrays[which] or p.out).size)
     for policy, leader in product(_policies(gpu, p), dict.fromkeys((OUT, largest))):
         direct = Direct(p, formula, policy, leader)
         tasks, (fixed, each_step) = math.prod(direct.grid.values()), direct.instructions(gpu)
         threads, strip = tasks * policy.task_threads, policy.strip
+        resident = tuning.long_resident_blocks if strip.taps > MAX_TAPS else tuning.resident_blocks
         chunks = math.ceil(p.reach(p.y, 1) * p.taps(p.y))
         chunks *= math.ceil(p.reach(p.x, strip.length) * p.taps(p.x) / strip.taps)
         channels = ceil_div(p.channels.extent, policy.task_threads)

@@ -15,6 +15,7 @@ SOURCE, WEIGHT, EXTRA, OUT = range(4)
 GROUP_AXES = 3
 MAX_EXTENT = MAX_INDEX - 2**16  # leaves room to round up to whole tiles
 PACK = 4  # elements that move together where alignment allows
+SECTOR_BYTES = 32  # the least that memory delivers
 
 
 class Axis(NamedTuple):
@@ -151,9 +152,9 @@ class Problem(NamedTuple):
         return 0 < abs(rows.strides[which]) < abs(strips.strides[which])
 
     def scattered(self, which: int, rows: Axis, strips: Axis | Sliding) -> bool:
-        """Whether both axes of a tile are so slow that each element has a 32-byte sector to itself."""
+        """Whether both axes of a tile are so slow that each element has a sector to itself."""
         steps = [abs(axis.strides[which]) for axis in (rows, strips) if axis.strides[which]]
-        return min(steps, default=0) * _dtypes.ITEMSIZE[self.dtype_of(which)] >= 32
+        return min(steps, default=0) * _dtypes.ITEMSIZE[self.dtype_of(which)] >= SECTOR_BYTES
 
     def stored(self, which: int, rows: Axis, strips: Axis | Sliding) -> str:
         """`Stored` of cuda/l1/problem.cuh, for a tile with these axes."""

@@ -8,7 +8,7 @@ from cupyops._plan.integers import ceil_div, round_up
 from cupyops._plan.launches import template
 
 MAX_TAPS, MAX_INPUTS = 7, 24  # they live in registers
-LONG_TAPS, LONG_INPUTS = 32, 48  # where a thread has few sums
+LONG_TAPS, LONG_INPUTS = 32, 48  # where it holds no more than the sums of one output
 
 
 class Strip(NamedTuple):

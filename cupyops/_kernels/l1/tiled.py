@@ -10,15 +10,14 @@ from cupyops._kernels.l1.formulas import Formula
 from cupyops._kernels.l1.loaders import THREADS, row_pitch, tile_size
 from cupyops._kernels.l1.parameters import coordinates, group_extents, parameters
 from cupyops._kernels.l1.partials import split_choices, split_cycles
-from cupyops._kernels.l1.problem import EXTRA, MAX_EXTENT, OUT, PACK, SOURCE, WEIGHT, Problem
-from cupyops._kernels.l1.strips import MAX_INPUTS, Strip, widest_strip, with_both_phases
+from cupyops._kernels.l1.problem import EXTRA, MAX_EXTENT, OUT, PACK, SECTOR_BYTES, SOURCE, WEIGHT, Problem
+from cupyops._kernels.l1.strips import Strip, widest_strip, with_both_phases
 from cupyops._plan.gpu import RESERVED_BYTES, Gpu
 from cupyops._plan.integers import ceil_div, next_power_of_two, round_up
 from cupyops._plan.launches import Kernel, Planner, template
 from cupyops._plan.structs import divisors, ints
 
 LENGTHS = (8, 7, 4)  # of a strip; 7 divides the rows of ImageNet networks
-LONG = 16  # the length at which a strip also takes more taps at once
 ORIGIN_BYTES = 16
 
 
@@ -68,7 +67,6 @@ class Tiled(NamedTuple):
         strip, tuning = self.strip, self.gpu.tuning.tiled
         with_terms = strip.length // (strip.phases if strip.taps == 1 else 1)
         held = with_terms * self.thread_outputs * (1 + self.formula.anchored) * self.problem.itemsize // 4
-        held += max(strip.inputs - MAX_INPUTS, 0)
         for_four, for_three = tuning.held_registers
         if self.problem.itemsize > 4:
             return 4 if held <= for_four else 2
@@ -135,7 +133,10 @@ class Tiled(NamedTuple):
             waste = tuning.scattered_factor
         elif p.one_tap and p.rows_innermost(SOURCE, p.channels, p.x):
             waste = max(1, tuning.most_stage_channels / self.stage_channels) ** tuning.shallow_stage_exponent
-        copies = tuning.source_copy * waste * self.strips * strip.inputs / strip.pack_width
+        elif self.strip_threads == 1 and p.rows_innermost(SOURCE, p.channels, p.x):
+            waste = max(1, SECTOR_BYTES / p.itemsize / self.stage_channels)
+        copy = tuning.unshared_source_copy if self.strip_threads == 1 else tuning.source_copy
+        copies = copy * waste * self.strips * strip.inputs / strip.pack_width
         copies += tuning.weight_copy * self.outputs * strip.taps
         reads = (strip.inputs + strip.taps * self.thread_outputs) / PACK
         return self.term_instructions + copies / THREADS + reads + tuning.stage / self.stage_channels
@@ -202,15 +203,11 @@ class Tiled(NamedTuple):
         planner.launch(kernel, blocks, THREADS, shared, struct, out, *p.inputs, *self.formula.more)
 
 
-def _lengths(gpu: Gpu, p: Problem) -> list[tuple[Problem, int]]:
+def _lengths(p: Problem) -> list[tuple[Problem, int]]:
     """The lengths that a strip may have, each with the form of the problem that it needs."""
     both = with_both_phases(p)
     if not both.x.both_phases:
-        # With few outputs, only more taps and results can share the copy of a source value.
-        tuning, terms = gpu.tuning.tiled, p.channels.extent * p.taps(p.y) * p.taps(p.x)
-        long = p.outputs.extent <= tuning.long_strip_outputs and terms >= tuning.long_strip_terms
-        long = long and p.itemsize == 4 and p.taps(p.x) > 1
-        return [(p, length) for length in (*LENGTHS, *[LONG] * long)]
+        return [(p, length) for length in LENGTHS]
     if p.itemsize > 4:
         return [(both, 8)]
     # The source of 14 results is not in packs, so with several taps they gain nothing on the 7 of one phase.
@@ -229,7 +226,7 @@ def _strip(p: Problem, formula: Formula, length: int) -> tuple[Strip, int]:
     arrays = (OUT, EXTRA) if formula.anchored else (OUT,)
     phased = p.phases(p.x) > 1
     results = not phased and all(p.has_packs(which, p.extent(p.x), width=width) for which in arrays)
-    strip = widest_strip(p, length, packs=results or phased, long=length == LONG)
+    strip = widest_strip(p, length, packs=results or phased)
     unaligned = width == PACK and strip.pack_width == 1 and strip.source_step * p.x.strides[SOURCE] == 1
     return strip, width if results and not unaligned else 1
 
@@ -253,7 +250,7 @@ def _tiles(gpu: Gpu, problem: Problem, formula: Formula) -> Iterator[Tiled]:
     channels = min(
         tuning.most_stage_channels * (2 if deep else 1), next_power_of_two(problem.channels.extent)
     )
-    for p, length in _lengths(gpu, problem):
+    for p, length in _lengths(problem):
         strip, result_pack = _strip(p, formula, length)
         dear_to_copy = strip.pack_width == 1 and strip.inputs >= strip.taps * tuning.dear_inputs_per_tap
         for outputs in _thread_outputs(gpu, p, formula, strip):
@@ -281,5 +278,7 @@ def tiled_estimates(gpu: Gpu, p: Problem, formula: Formula) -> Iterator[tuple[fl
             share = ceil_div(stages, splits)
             instructions = fixed + looped * share / max(stages, 1)
             cycles = grid_cycles(gpu, blocks * splits, resident, share, instructions, tuning.issue_shares)
-            tail = instructions * tuning.phase_tail_blocks if phases > 1 else 0
+            tail = instructions * (
+                tuning.trimmed_tail_blocks if p.trimmed else tuning.phase_tail_blocks * (phases > 1)
+            )
             yield cycles + tail + split_cycles(gpu, p.partial_bytes, splits), tile._replace(splits=splits)

@@ -71,10 +71,13 @@ def choose(gpu: Gpu, p: Problem) -> WeightDirect:
     # Threads follow the fastest axis of x: its channels, or else one that the strips do not run along.
     channels_innermost = _finest(p.channels, *p.groups) < _finest(p.x, p.y)
     pairs = min(WARP, next_power_of_two(math.prod(_pairs(p).values()))) if channels_innermost else 1
-    if _finest(p.x) < _finest(p.y) and p.phase_extent(p.y) >= 4:  # half a strip
+    # A strip that does not run along the taps shares no loads.
+    shares_loads = p.y.window.taps > 1 or p.one_tap
+    if _finest(p.x) < _finest(p.y) and p.phase_extent(p.y) >= 4 and shares_loads:  # half a strip
         p = p.transposed()
 
-    strip, taps = widest_strip(p, 7 if p.phase_extent(p.x) % 7 == 0 else 8), p.y.window.taps
+    along_row = pairs == 1 and _finest(p.x) < _finest(p.y)  # odd strips then start in different banks
+    strip, taps = widest_strip(p, 7 if along_row or p.phase_extent(p.x) % 7 == 0 else 8), p.y.window.taps
     y_chunks = ceil_div(taps, max(1, tuning.direct_sum_bytes // p.itemsize // strip.taps))
     direct = WeightDirect(p, WeightDirectPolicy(strip, min(ceil_div(taps, y_chunks), MAX_TAPS), pairs))
     shares = ceil_div(p.strip_count(strip.length), tuning.direct_thread_strips * THREADS // pairs)

@@ -12,7 +12,9 @@ from cupyops._plan.structs import Struct, divisors, each, ints, pack
 
 RUN, MOST_THREADS = 9, {"float32": 512, "float64": 384}  # as in cuda/lrn/windows.cuh
 THREADS = 256  # that a block is filled up to, with further images
-ONE_PASS_REACH = 128  # of a window, up to which a tile has room for its own runs and those around them
+# The reach of a window up to which one pass is quicker. The runs of a wider one still make a window of RUN,
+# and the gradient's tile has room for its own runs and those around them.
+ONE_PASS_REACH, ONE_PASS_GRADIENT_REACH = 88, 128
 
 
 class Level(NamedTuple):
@@ -24,7 +26,8 @@ class Level(NamedTuple):
 
     @property
     def is_coarse(self) -> bool:
-        return self.problem.before + self.problem.after > ONE_PASS_REACH
+        p = self.problem
+        return p.before + p.after > (ONE_PASS_GRADIENT_REACH if p.gradient else ONE_PASS_REACH)
 
     def temporary(self) -> Array:
         p = self.problem
