@@ -7,14 +7,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import reduce
 from operator import or_
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 
 OLDEST = "2.8"
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 if torch.__version__ < f"{OLDEST}.0.dev0":  # it compares as a version, not as a string
     raise ImportError(f"cupyops needs PyTorch {OLDEST} or later, not {torch.__version__}; upgrade torch")
@@ -67,7 +66,7 @@ def is_plain(array: Any) -> bool:
     return type(array) in _PLAIN_TYPES and not _dispatch_keys(array).raw_repr() & _SPECIAL
 
 
-def skipped_by_compiler(function: Function) -> Function:
+def skipped_by_compiler[Function: Callable[..., Any]](function: Function) -> Function:
     """Where `torch.compile` gives up on a caller, it would compile this and all that it calls instead.
 
     Unlike `never_compiled` this costs nothing in a call, but the compiler may still trace into it.

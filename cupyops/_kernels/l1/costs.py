@@ -1,15 +1,12 @@
 """Choosing among launches by their estimated time."""
 
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
 
 from cupyops._plan.gpu import Gpu
 from cupyops._plan.integers import ceil_div
 
-Choice = TypeVar("Choice")
 
-
-def quickest(estimates: Iterable[tuple[float, Choice]]) -> Choice:
+def quickest[Choice](estimates: Iterable[tuple[float, Choice]]) -> Choice:
     """Given each choice's cycles. Tests and scripts/tune.py replace this function, to force the others."""
     return min(estimates, key=lambda estimate: estimate[0])[1]
 
