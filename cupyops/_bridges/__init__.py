@@ -16,7 +16,8 @@ _OLDEST_JAX = (0, 10)
 
 def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any = None) -> Any:
     for lead in arrays:
-        if hasattr(lead, "__dlpack__") or not (lead is None or isinstance(lead, SCALARS)):
+        # No scalar has a length, and asking is quicker than trying each of their types.
+        if hasattr(lead, "__len__") or not (lead is None or isinstance(lead, SCALARS)):
             break
     else:
         lead = out

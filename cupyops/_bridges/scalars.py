@@ -29,7 +29,8 @@ def of_one_library(
 ) -> tuple[list[Any], dict[int, str]]:
     """The array arguments and then `out`; and by position, the names of those that have `protocol`."""
     values, names = [*arrays, out], {}
-    library = library_of(next(value for value in values if hasattr(value, protocol)))
+    # NumPy's scalars have DLPack too.
+    library = library_of(next(v for v in values if hasattr(v, protocol) and not isinstance(v, SCALARS)))
     for position, name in enumerate((*operator.arrays, "out")):
         value = values[position]
         if library_of(value) == library and hasattr(value, protocol):

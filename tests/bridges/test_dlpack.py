@@ -212,3 +212,9 @@ def test_bridges_order_the_two_streams(cupy, cuda_torch):
             delay()
             array += 10
             assert to_torch(array).tolist() == [value + 10] * 1000
+
+
+def test_a_numpy_scalar_may_come_first(library):
+    x = normal(5)
+    result = cupyops.logsigmoid_grad(np.float32(2), Foreign(library.asarray(x)))
+    assert_close(host(result), oracles.logsigmoid_grad(2, x))

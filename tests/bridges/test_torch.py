@@ -65,6 +65,7 @@ def test_scalars_and_integers(device):
     loss = cupyops.smooth_l1_loss(x, 2049, weight=np.float64(2), reduction="none")
     assert (loss.dtype, loss.tolist()) == (torch.float16, [1, 1])
     assert cupyops.logsigmoid(x.int()).dtype == torch.float64
+    assert cupyops.logsigmoid_grad(np.float32(2), 0 * x).tolist() == [1, 1]
 
 
 @on_each_device
