@@ -16,7 +16,7 @@ struct DirectPolicy {
     static constexpr Direction DIRECTION = DIRECTION_;
     static constexpr bool ONE_TAP = ONE_TAP_;           // on both axes, so the only loop is over channels
     static constexpr int TASK_THREADS = TASK_THREADS_;  // divide a task's channels, where those are innermost
-    static constexpr int UNROLL = UNROLL_;  // with one tap, the channels whose loads are in flight
+    static constexpr int UNROLL = UNROLL_;     // with one tap, the channels whose loads are in flight
     static constexpr bool TRIMMED = TRIMMED_;  // a task skips the taps that do not reach it
     static constexpr bool SPLITS = ONE_TAP || TRIMMED;  // whether split-K may divide the channels
 };
@@ -77,7 +77,8 @@ template <class Policy, class Arithmetic, class Arrays> struct Task {
 
     INLINE void add_windows() {
         const int share = Policy::SPLITS ? p.grid.split.share(p.channels) : p.channels, begin = split * share;
-        for (int channel = begin + member; channel < begin + least(share, p.channels - begin); channel += STEP)
+        for (int channel = begin + member; channel < begin + least(share, p.channels - begin);
+             channel += STEP)
             for (int x_tap = 0; x_tap < x.taps; x_tap += S::TAPS)
 #pragma unroll 1
                 for (int y_tap = 0; y_tap < y.taps; ++y_tap) add_chunk(channel, y_tap, x_tap, true);

@@ -43,8 +43,9 @@ KERNEL lrn_terms(const WideTiling<C> p, C* __restrict__ out, C* __restrict__ sum
 
 // Computing the scales again is quicker than storing them, and takes no memory.
 template <bool GRADIENT, class C, class X, class G>
-KERNEL lrn_coarse(const WideTiling<C> p, X* __restrict__ out, const X* __restrict__ x, const G* __restrict__ g,
-                  const C* __restrict__ cores, const C* __restrict__ terms, const C* __restrict__ term_cores) {
+KERNEL lrn_coarse(const WideTiling<C> p, X* __restrict__ out, const X* __restrict__ x,
+                  const G* __restrict__ g, const C* __restrict__ cores, const C* __restrict__ terms,
+                  const C* __restrict__ term_cores) {
     const Run<C> run(p);
     if (!run.exists()) return;
     Normalized<C> own;

@@ -1,5 +1,5 @@
-// LRN in one pass, for windows of tens of channels. The gradient's terms pass through shared memory, so a tile
-// also computes those of the runs around its own.
+// LRN in one pass, for windows of tens of channels. The gradient's terms pass through shared memory, so a
+// tile also computes those of the runs around its own.
 #include "lrn/windows.cuh"
 
 template <bool GRADIENT, class C, class X, class G>
