@@ -17,15 +17,12 @@ _OLDEST_JAX = (0, 10)
 def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any = None) -> Any:
     for lead in arrays:
         # No scalar has a length, and asking is quicker than trying each of their types.
-        if hasattr(lead, "__len__") or not (lead is None or isinstance(lead, SCALARS)):
+        if hasattr(type(lead), "__len__") or not (lead is None or isinstance(lead, SCALARS)):
             break
     else:
         lead = out
 
-    # A library that was never imported has no arrays. A plain import statement, and no cache,
-    # lets torch.compile trace this on a first call.
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(lead, torch.Tensor):
+    if _is_tensor(lead):  # a plain import statement, and no cache, lets torch.compile trace a first call
         import cupyops._bridges.torch as torch_bridge
 
         return torch_bridge.call(operator, arrays, settings, out)
@@ -34,8 +31,18 @@ def call(operator: Operator, arrays: Sequence[Any], settings: Settings, out: Any
     return _bridge(kind)(operator, arrays, settings, out)
 
 
+def _is_tensor(array: Any) -> bool:
+    """Without `sys.modules`, which torch.compile would walk while its own imports change it."""
+    if not hasattr(type(array), "untyped_storage"):
+        return False
+    import torch
+
+    return isinstance(array, torch.Tensor)
+
+
 @functools.lru_cache
 def _bridge(kind: type) -> Callable[..., Any]:
+    """A library that was never imported has no arrays."""
     cupy, jax, fx = sys.modules.get("cupy"), sys.modules.get("jax"), sys.modules.get("torch.fx")
     if cupy is not None and issubclass(kind, cupy.ndarray):
         name = "cupy"
@@ -58,10 +65,8 @@ def _bridge(kind: type) -> Callable[..., Any]:
 
 
 def under_cuda_autocast(array: Any) -> bool:
-    torch = sys.modules.get("torch")
-    return (
-        torch is not None
-        and isinstance(array, torch.Tensor)
-        and array.is_cuda
-        and torch.is_autocast_enabled("cuda")
-    )
+    if not (_is_tensor(array) and array.is_cuda):
+        return False
+    import torch
+
+    return bool(torch.is_autocast_enabled("cuda"))

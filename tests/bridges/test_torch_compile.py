@@ -151,8 +151,9 @@ def test_dynamic_shapes_compile_once(device):
 
 @on_each_device
 def test_scalars_may_change_between_calls(device):
-    compiled, x = traced(cupyops.huber_loss), normal(5)
+    compiled, gradient, x = traced(cupyops.huber_loss), traced(cupyops.logsigmoid_grad), normal(5)
     for value in (0.5, 1.5, 2.5):
+        assert_close(*get([gradient(value, *put([x], device))]), oracles.logsigmoid_grad(value, x))
         assert_close(
             *get([compiled(*put([x], device), value, delta=value)]), oracles.huber_loss(x, value, delta=value)
         )
