@@ -87,7 +87,7 @@ class TiledTuning(NamedTuple):
     setup: float = 400
     stage: float = 80
     source_copy: float = 6  # for a pack
-    unshared_source_copy: float = 26  # where a strip has one thread, and too few terms to hide its copies
+    unshared_source_copy: float = 26  # in a window, where a strip has one thread and few terms to hide it
     weight_copy: float = 12
     packed_store: float = 3  # for a result, and again for its anchor
     single_store: float = 12

@@ -135,7 +135,9 @@ class Tiled(NamedTuple):
             waste = max(1, tuning.most_stage_channels / self.stage_channels) ** tuning.shallow_stage_exponent
         elif self.strip_threads == 1 and p.rows_innermost(SOURCE, p.channels, p.x):
             waste = max(1, SECTOR_BYTES / p.itemsize / self.stage_channels)
-        copy = tuning.unshared_source_copy if self.strip_threads == 1 else tuning.source_copy
+        copy = (
+            tuning.unshared_source_copy if self.strip_threads == 1 and not p.one_tap else tuning.source_copy
+        )
         copies = copy * waste * self.strips * strip.inputs / strip.pack_width
         copies += tuning.weight_copy * self.outputs * strip.taps
         reads = (strip.inputs + strip.taps * self.thread_outputs) / PACK
