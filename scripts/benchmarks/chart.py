@@ -26,8 +26,10 @@ def _networks(axes: Axes, results: Results) -> None:
         if bars:
             drawn = axes.bar(list(bars), list(bars.values()), width, color=COLOURS[contender], label=label)
             axes.bar_label(drawn, fmt="{:.1f}", fontsize=8)
-    axes.set_title("Time as a multiple of the TF32 CNN's (lower is better)", loc="left", fontsize=10)
-    axes.set_xticks(range(len(shown)), [title.split(",")[0].replace(" ", "\n", 1) for title in shown])
+    axes.set_title(
+        "A training step, as a multiple of the TF32 CNN's (lower is better)", loc="left", fontsize=10
+    )
+    axes.set_xticks(range(len(shown)), [title.split()[0] for title in shown])
     axes.margins(y=0.25)
     axes.yaxis.set_visible(False)
     if axes.containers:

@@ -12,17 +12,18 @@ NETWORK_CASES = {
     "training/resnet20/graph": "ResNet-20 training step, batch 256",
     "training/resnet18/graph": "ResNet-18 training step, batch 64",
     "training/resnet50/graph": "ResNet-50 training step, batch 32",
-    "inference/resnet50/graph": "ResNet-50 inference, batch 32",
 }
+DEPLOYED_CASES = {"deployed/resnet50/batch32": "ResNet-50 inference, batch 32"}
 OPERATOR_CASES = {
     "adder/C/forward": "`adder_conv2d`, 64 channels, 3x3",
     "weight-gradient/D": "its weight gradient, 256 channels",
     "cdist/l1_cdist/4096x4096x256": "`l1_cdist`, 4096 x 4096 rows of 256",
+    "search/1000/float32/k=10": "`l1_knn`, 1,000 queries in a million rows",
     "memory/lrn/128x96x55x55-f32": "`lrn`, (128, 96, 55, 55)",
     "memory/logsigmoid/67108864-f32": "`logsigmoid`, 67 million values",
     "memory/smooth_l1_loss+backward/67108864-f32-mean": "`smooth_l1_loss` and its backward pass",
 }
-CASES = NETWORK_CASES | OPERATOR_CASES
+CASES = NETWORK_CASES | DEPLOYED_CASES | OPERATOR_CASES
 FORMS = {"cudnn tf32": "cuDNN in TF32", "cudnn bf16": "cuDNN in bfloat16"}
 
 
@@ -48,11 +49,13 @@ def _milliseconds(record: Record, notes: dict[str, str]) -> str:
 
 
 def rows(results: Results) -> list[dict[str, str]]:
-    adders = {"ours": "exact", "autocast": "under autocast", "bits=8": "at 8 bits"}
+    adders = {"bits=8": "at 8 bits", "autocast": "under autocast", "ours": "exact"}
     cnn = {"cudnn tf32": "as a CNN in TF32", "cudnn bf16": "in bfloat16"}
+    fused, folded = {"autocast": "at 8 bits, fused"}, cnn | {"cudnn bf16": "folded, in bfloat16"}
     cells = [
-        (title, _milliseconds(results[name], adders), _milliseconds(results[name], cnn))
-        for name, title in NETWORK_CASES.items()
+        (title, _milliseconds(results[name], ours), _milliseconds(results[name], theirs))
+        for cases, ours, theirs in ((NETWORK_CASES, adders, cnn), (DEPLOYED_CASES, fused, folded))
+        for name, title in cases.items()
         if name in results
     ]
     cells += [

@@ -52,7 +52,7 @@ def steps(fused):
 
 
 def check(model, x, tolerance=1e-4, fused=None):
-    fused, inputs = fused or layers.fuse(model), (x.clone(), x.clone())
+    fused, inputs = layers.fuse(model) if fused is None else fused, (x.clone(), x.clone())
     actual, expected = fused(inputs[0]), model(inputs[1])
     torch.testing.assert_close((actual, inputs[0]), (expected, inputs[1]), atol=tolerance, rtol=tolerance)
     return fused
