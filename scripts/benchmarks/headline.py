@@ -16,12 +16,11 @@ NETWORK_CASES = {
 DEPLOYED_CASES = {"deployed/resnet50/batch32": "ResNet-50 inference, batch 32"}
 OPERATOR_CASES = {
     "adder/C/forward": "`adder_conv2d`, 64 channels, 3x3",
-    "weight-gradient/D": "its weight gradient, 256 channels",
+    "weight-gradient/D": "its exact weight gradient, 256 channels",
     "cdist/l1_cdist/4096x4096x256": "`l1_cdist`, 4096 x 4096 rows of 256",
-    "search/1000/float32/k=10": "`l1_knn`, 1,000 queries in a million rows",
     "memory/lrn/128x96x55x55-f32": "`lrn`, (128, 96, 55, 55)",
     "memory/logsigmoid/67108864-f32": "`logsigmoid`, 67 million values",
-    "memory/smooth_l1_loss+backward/67108864-f32-mean": "`smooth_l1_loss` and its backward pass",
+    "memory/smooth_l1_loss+backward/67108864-f32-mean": "`smooth_l1_loss`, scaled, and its backward pass",
 }
 CASES = NETWORK_CASES | DEPLOYED_CASES | OPERATOR_CASES
 FORMS = {"cudnn tf32": "cuDNN in TF32", "cudnn bf16": "cuDNN in bfloat16"}
