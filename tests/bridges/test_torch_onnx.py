@@ -103,9 +103,8 @@ def test_a_plain_call_and_a_program_that_was_captured_before(captured, tmp_path)
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 def test_lrn_is_the_standard_operator_where_that_is_the_same(export, dtype):
     standard = [{}, {"size": 3, "convention": "alexnet", "k": 2.0}, {"axis": -1}, {"axis": 0, "size": 9}]
-    others = [{"size": 4}, {"size": 2, "convention": "onnx"}, {"beta": -0.3}, {"k": 0.0}]
-    others += [{"alpha": 0.0, "k": 3.0}]
-    others += [{"size": 2**31 - 2, "axis": 0}] * (dtype == "float32")  # slow to export
+    others = [{"size": 4}, {"size": 2, "convention": "onnx"}, {"size": 2**31 - 2, "axis": 0}, {"beta": -0.3}]
+    others += [{"k": 0.0}, {"alpha": 0.0, "k": 3.0}]
     cases = [("lrn", {"alpha": 0.7} | options) for options in standard + others]
     exported = export(Calls(on(cupyops, cases)), normal((2, 7, 3, 4), dtype))
     assert exported.operators.count("LRN") == (0 if dtype == "float64" else len(standard))
