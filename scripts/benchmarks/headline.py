@@ -50,7 +50,8 @@ def _milliseconds(record: Record, notes: dict[str, str]) -> str:
 def rows(results: Results) -> list[dict[str, str]]:
     adders = {"bits=8": "at 8 bits", "autocast": "under autocast", "ours": "exact"}
     cnn = {"cudnn tf32": "as a CNN in TF32", "cudnn bf16": "in bfloat16"}
-    fused, folded = {"autocast": "at 8 bits, fused, under autocast"}, cnn | {"cudnn bf16": "folded, in bfloat16"}
+    fused = {"autocast": "at 8 bits, fused, under autocast"}
+    folded = cnn | {"cudnn bf16": "folded, in bfloat16"}
     cells = [
         (title, _milliseconds(results[name], ours), _milliseconds(results[name], theirs))
         for cases, ours, theirs in ((NETWORK_CASES, adders, cnn), (DEPLOYED_CASES, fused, folded))
